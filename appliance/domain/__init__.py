@@ -1,0 +1,1 @@
+"""Records, events and transition tables. No I/O."""

@@ -1,0 +1,56 @@
+"""Errors, shaped by who must act. Each has a stable code and a message that names the remedy."""
+
+from typing import ClassVar
+
+
+class ApplianceError(Exception):
+    code: ClassVar[str] = "error"
+
+
+# The caller must act.
+
+
+class InvalidRequest(ApplianceError, ValueError):
+    code = "invalid_request"
+
+
+class TooLarge(InvalidRequest):
+    code = "too_large"
+
+
+class NotFound(ApplianceError, LookupError):
+    """Also what a caller gets for someone else's record, so that its existence stays private."""
+
+    code = "not_found"
+
+
+class Forbidden(ApplianceError):
+    code = "forbidden"
+
+
+class Conflict(ApplianceError):
+    code = "conflict"
+
+
+class Unavailable(ApplianceError):
+    """The database cannot be used for now. Every operation is safe to send again."""
+
+    code = "unavailable"
+
+
+# The operator must act.
+
+
+class ConfigurationError(ApplianceError):
+    code = "configuration"
+
+
+# Raised by tools.
+
+
+class ToolError(Exception):
+    """The tool failed, and the model is given exactly this message."""
+
+
+class OutcomeUnknown(Exception):
+    """The tool cannot tell whether its effect happened, as when a reply was lost."""

@@ -1,0 +1,1 @@
+"""Provider wire formats and prices. One call here is one provider attempt."""
