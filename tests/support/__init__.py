@@ -1,0 +1,1 @@
+"""Real servers and small helpers, shared by the tests and the benchmarks."""
