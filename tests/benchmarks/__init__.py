@@ -1,0 +1,1 @@
+"""Side-by-side benchmarks. `make bench ARGS=--help` lists the options."""
