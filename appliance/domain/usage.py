@@ -36,7 +36,7 @@ class Price:
 
 @attrs.frozen
 class Usage:
-    """The settled total of provider attempts."""
+    """What provider attempts have used. An attempt counts as a call from its start, the rest at its end."""
 
     calls: int = 0
     tokens: int = 0
@@ -46,15 +46,19 @@ class Usage:
     # None once any attempt had no known price; `priced_usd` is then the part that is known.
     usd: float | None = 0.0
     priced_usd: float = 0.0
+    # Time spent running, without queueing and waiting.
     seconds: float = 0.0
     # Some attempt ended without a report from its provider.
     estimated: bool = False
+
+    def with_calls(self, more: int) -> "Usage":
+        return attrs.evolve(self, calls=self.calls + more)
 
     def after(self, tokens: Tokens, price: Price | None, *, estimated: bool, seconds: float) -> "Usage":
         used = tokens.input + tokens.output
         priced = round(self.priced_usd + price.cost(tokens), 9) if price else self.priced_usd
         return Usage(
-            self.calls + 1,
+            self.calls,
             self.tokens + used,
             self.input_tokens + tokens.input,
             self.output_tokens + tokens.output,

@@ -1,0 +1,75 @@
+"""The names that `appliance` exports."""
+
+from appliance.control.courier import Retries
+from appliance.control.plane import ControlPlane, enqueue_in, open_control_plane
+from appliance.control.webhooks import Webhook
+from appliance.domain.agents import Agent, Tenant
+from appliance.domain.budgets import Budget
+from appliance.domain.deliveries import Delivery, DeliveryState
+from appliance.domain.errors import (
+    ApplianceError,
+    ConfigurationError,
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    OutcomeUnknown,
+    TooLarge,
+    ToolError,
+    Unavailable,
+)
+from appliance.domain.events import Frame
+from appliance.domain.messages import Message
+from appliance.domain.requests import OPERATOR, Identity, Permission
+from appliance.domain.runs import DeliveryStatus, Outcome, RunState, Status
+from appliance.domain.sessions import SessionSummary
+from appliance.domain.usage import Price, Usage
+from appliance.domain.waits import Rule, Wait, WaitKind
+from appliance.storage.schema import schema_sql
+from appliance.storage.store import migrate
+from appliance.tools.context import RunContext, ToolContext
+from appliance.tools.definition import Tool, tool
+
+__all__ = [
+    "OPERATOR",
+    "Agent",
+    "ApplianceError",
+    "Budget",
+    "ConfigurationError",
+    "Conflict",
+    "ControlPlane",
+    "Delivery",
+    "DeliveryState",
+    "DeliveryStatus",
+    "Forbidden",
+    "Frame",
+    "Identity",
+    "InvalidRequest",
+    "Message",
+    "NotFound",
+    "Outcome",
+    "OutcomeUnknown",
+    "Permission",
+    "Price",
+    "Retries",
+    "Rule",
+    "RunContext",
+    "RunState",
+    "SessionSummary",
+    "Status",
+    "Tenant",
+    "TooLarge",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "Unavailable",
+    "Usage",
+    "Wait",
+    "WaitKind",
+    "Webhook",
+    "enqueue_in",
+    "migrate",
+    "open_control_plane",
+    "schema_sql",
+    "tool",
+]

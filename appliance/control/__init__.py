@@ -1,0 +1,1 @@
+"""The operations that every interface calls, and the outbox."""

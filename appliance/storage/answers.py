@@ -1,0 +1,94 @@
+"""What closes a wait: an answer, its deadline, or the late receipt that settles the question."""
+
+from appliance.domain.actions import ActionStatus, Receipt
+from appliance.domain.errors import Conflict
+from appliance.domain.events import Event, Kind, receipt_event
+from appliance.domain.runs import Result, RunState
+from appliance.domain.waits import Answer, WaitKind, WaitStatus, receipt_for
+from appliance.storage import endings, ledger, rules, waits
+from appliance.storage.database import Connection
+from appliance.storage.journal import actions_in, turn_state
+from appliance.storage.moves import mark_active
+from appliance.storage.rows import RunRow, WaitRow, decode_wait
+from appliance.storage.states import current_state, open_waits
+from appliance.storage.transaction import Transaction
+
+_CLOSED = {
+    WaitStatus.ANSWERED: "this wait already has a different answer, and the first one stands",
+    WaitStatus.EXPIRED: "this wait expired before the answer came",
+    WaitStatus.VOID: "this wait is void: its run ended or was revised, or its action was settled otherwise",
+}
+
+
+def answer(tx: Transaction, run: RunRow, key: int, given: Answer, answered_by: str) -> RunState:
+    """The first answer wins, and repeating it is harmless."""
+    row = _wait(tx, key)
+    wait = row.wait
+    overdue = wait.status is WaitStatus.OPEN and row.deadline is not None and row.deadline <= tx.now
+    if overdue or wait.status is not WaitStatus.OPEN:
+        if wait.answer != given:
+            raise Conflict(_CLOSED[WaitStatus.EXPIRED if overdue else wait.status])
+        return current_state(tx, run)
+    waits.close(tx, run, row, WaitStatus.ANSWERED, given, answered_by)
+    tx.interrupt(run)
+    if given.budget and wait.shortfall:
+        ledger.raise_limits(tx, run, given.budget, daily=wait.shortfall.daily)
+    if given.remember:
+        rules.save(tx, run, wait, given.remember)
+    if given.happened is False and run.parked_on == wait.id:
+        to_run_again = {"status": ActionStatus.PENDING, "output": ""}
+        tx.emit(run, Event(Kind.TASK_UPDATED, row.turn, {"tool_calls": {wait.action_id: to_run_again}}))
+    else:
+        _give_receipt(tx, run, row)
+    waits.resume_if_parked_on(tx, run, row)
+    return current_state(tx, run)
+
+
+def overdue(connection: Connection, now: float, limit: int) -> list[tuple[int, int]]:
+    """The runs and keys of waits whose deadline has passed."""
+    sql = "select run, key from lingxi.waits where deadline <= ? order by deadline limit ?"
+    return [(run, key) for run, key in connection.query(sql, now, limit)]
+
+
+def expire(tx: Transaction, run: RunRow, key: int) -> None:
+    row = _wait(tx, key)
+    wait = row.wait
+    if wait.status is not WaitStatus.OPEN:
+        return
+    waits.close(tx, run, row, WaitStatus.EXPIRED)
+    tx.interrupt(run)
+    _give_receipt(tx, run, row)
+    if run.parked_on != wait.id:
+        return
+    if wait.kind is WaitKind.RECONCILIATION:
+        # The model might repeat the effect, so it does not get to go on.
+        cause = f"Nobody said before the deadline whether `{wait.tool}` took effect."
+        endings.fail(tx, run, Result.failure("outcome_unknown", cause))
+    elif wait.shortfall and not wait.shortfall.daily:
+        endings.fail(tx, run, Result.failure("budget_exhausted", wait.shortfall.describe()))
+    else:
+        waits.resume_if_parked_on(tx, run, row)
+
+
+def accept_late_receipt(tx: Transaction, run: RunRow, fence: int, action_id: str, turn: int, receipt: Receipt) -> bool:
+    """A thread that outlived its cancel or timeout knows what happened. One that was taken over has no say."""
+    action = actions_in(turn_state(tx, run, turn))[action_id]
+    if fence <= run.lost_fence or action.status is not ActionStatus.UNKNOWN:
+        return False
+    tx.emit(run, receipt_event(action_id, turn, receipt))
+    mark_active(tx, tx.session_of(run))
+    for row in open_waits(tx, run):
+        if row.wait.action_id == action_id:
+            waits.close(tx, run, row, WaitStatus.VOID)
+            tx.interrupt(run)
+            waits.resume_if_parked_on(tx, run, row)
+    return True
+
+
+def _give_receipt(tx: Transaction, run: RunRow, row: WaitRow) -> None:
+    if row.wait.action_id and (receipt := receipt_for(row.wait)):
+        tx.emit(run, receipt_event(row.wait.action_id, row.turn, receipt))
+
+
+def _wait(tx: Transaction, key: int) -> WaitRow:
+    return tx.select(decode_wait, "select doc from lingxi.waits where key = ?", key)[0]

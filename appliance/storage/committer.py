@@ -1,0 +1,316 @@
+"""Group commit.
+
+Whatever is waiting when the previous commit ends goes out as one transaction, with no timer, and each
+caller resumes only after that commit. A write that fails, fails alone: if it left anything behind, the
+batch is rolled back and replayed without it.
+
+A write may bring a transactional tool. Tools run first, before any session is locked, so that a slow
+one holds up no cancel or takeover; if the write is then refused, the tool's work is rolled back with it.
+"""
+
+import enum
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import attrs
+import trio
+
+from appliance.domain.errors import ApplianceError, Unavailable
+from appliance.storage.database import Access, Connection, Contended, Database, Locked, ToolFailed
+from appliance.storage.rows import RunRow, SessionRow
+from appliance.storage.transaction import Transaction
+
+T = TypeVar("T")
+
+MAX_BATCH = 256
+# Tools that have not started by then wait for the next batch, so that renewals and cancels get through.
+_TOOL_SECONDS_PER_BATCH = 0.05
+
+
+class Point(enum.StrEnum):
+    """The commit points: every write is one of these."""
+
+    ENQUEUE = "enqueue"
+    CLAIM = "claim"
+    RESERVE = "reserve"
+    REPLY = "reply"
+    INTENT = "intent"
+    TRANSACTION = "transaction"
+    RECEIPT = "receipt"
+    PARK = "park"
+    ANSWER = "answer"
+    FINISH = "finish"
+    CANCEL = "cancel"
+    REVISE = "revise"
+    RETRY = "retry"
+    REQUEUE = "requeue"
+    COMPACT = "compact"
+    DISPATCH = "dispatch"
+    DELIVERED = "delivered"
+    UPKEEP = "upkeep"
+
+
+class ToolTimedOut(Exception):
+    """A transactional tool passed its time limit, and its writes were undone."""
+
+
+@attrs.define(eq=False)
+class Write(Generic[T]):
+    point: Point
+    apply: Callable[[Transaction], T]
+    # Rows to load in bulk with the rest of the batch: a run's key, or names to look up.
+    run: int | None = None
+    run_name: str | None = None
+    session_name: str | None = None
+    tool: Callable[[Any], None] | None = None
+    tool_timeout: float = 0.0
+    # The writer's last view of its rows, which saves a tool's own transaction a round trip.
+    last_seen: tuple[RunRow, SessionRow] | None = None
+
+    task: trio.lowlevel.Task | None = attrs.field(default=None, init=False)
+    value: Any = attrs.field(default=None, init=False)
+    error: BaseException | None = attrs.field(default=None, init=False)
+
+
+Batch = list[Write[Any]]
+
+
+def commit(connection: Connection, batch: Batch) -> None:
+    """The one place where writes become durable. Fault tests wrap it."""
+    connection.commit()
+
+
+class _Abandoned(BaseException):
+    """This thread's tool overran, and another thread has taken its place."""
+
+
+def _locked() -> threading.Lock:
+    lock = threading.Lock()
+    lock.acquire()
+    return lock
+
+
+@attrs.frozen
+class _RunningTool:
+    deadline: float
+    connection: Connection
+    unfinished: list[Batch]
+    thread: threading.Thread
+    # Held until the watchdog is done with the connection.
+    revoked: threading.Lock = attrs.Factory(_locked)
+
+
+class Committer:
+    """Threads that commit writes: one that batches the journal's, or several that each take one tool."""
+
+    def __init__(
+        self,
+        database: Database,
+        access: Access,
+        receivers: tuple[str, ...],
+        publish: Callable[[Transaction], None],
+    ) -> None:
+        self._database = database
+        self._access = access
+        self._receivers = receivers
+        self._publish = publish
+        shared = access is Access.WRITE
+        self._batch_size = MAX_BATCH if shared else 1
+        self._most_threads = 1 if shared else database.tool_connections
+        self._threads: list[threading.Thread] = []
+        self._outstanding_tools = 0
+        self._queue = queue.SimpleQueue[Write[Any] | None]()
+        self._running_tools: dict[Write[Any], _RunningTool] = {}
+        self._token = trio.lowlevel.current_trio_token()
+
+    # On the Trio thread
+
+    @property
+    def busy_with_tools(self) -> bool:
+        return self._outstanding_tools > 0
+
+    async def submit(self, write: Write[T]) -> T:
+        """If cancelled, the write may still commit."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        write.task = trio.lowlevel.current_task()
+        self._outstanding_tools += write.tool is not None
+        if len(self._threads) < min(self._most_threads, self._outstanding_tools or 1):
+            self._start_thread([])
+        self._queue.put(write)
+
+        def abort(_: object) -> trio.lowlevel.Abort:
+            write.task = None
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        await trio.lowlevel.wait_task_rescheduled(abort)
+        if write.error is not None:
+            raise write.error
+        return write.value  # type: ignore[no-any-return]
+
+    async def abandon_overdue_tools(self) -> None:
+        """A thread cannot be killed, so take its transaction away and put a new thread in its place."""
+        for write, running in self._running_tools.copy().items():
+            if running.deadline < time.monotonic() and self._running_tools.pop(write, None) is not None:
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(running.connection.revoke)
+                running.revoked.release()
+                write.error = ToolTimedOut()
+                self._resume([write], None)
+                backlog = [[other for other in batch if other is not write] for batch in running.unfinished]
+                self._threads.remove(running.thread)
+                self._start_thread([batch for batch in backlog if batch])
+
+    def stop(self) -> None:
+        for _ in self._threads:
+            self._queue.put(None)
+
+    def join(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _start_thread(self, backlog: list[Batch]) -> None:
+        thread = threading.Thread(target=self._work, args=[deque(backlog)], name="committer", daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def _resume(self, writes: Batch, committed: Transaction | None) -> None:
+        for write in writes:
+            self._outstanding_tools -= write.tool is not None
+            if write.task is not None:
+                trio.lowlevel.reschedule(write.task)
+        if committed is not None:
+            self._publish(committed)
+
+    # On the committer's threads
+
+    def _work(self, backlog: deque[Batch]) -> None:
+        try:
+            while batch := backlog.popleft() if backlog else self._take():
+                self._settle(batch, backlog)
+        except (_Abandoned, trio.RunFinishedError):
+            return
+
+    def _take(self) -> Batch:
+        batch: Batch = []
+        while len(batch) < self._batch_size and not (batch and self._queue.empty()):
+            if (write := self._queue.get()) is None:
+                if batch:
+                    self._queue.put(None)
+                break
+            batch.append(write)
+        return batch
+
+    def _settle(self, batch: Batch, backlog: deque[Batch]) -> None:
+        """Commit the batch, or fail it, or put parts of it back to be replayed."""
+        try:
+            with self._database.connect(self._access) as connection:
+                try:
+                    connection.begin()
+                except Contended as error:
+                    return self._fail(batch, error)
+                committed = self._transact(connection, batch, backlog)
+        except Exception as error:
+            outage = isinstance(error, Unavailable) and not isinstance(error, Contended)
+            if len(batch) > 1 and not outage:
+                # Nobody knows whose fault it was.
+                backlog.extendleft([write] for write in reversed(batch))
+            elif batch and batch[0].tool and not isinstance(error, ApplianceError):
+                # A deferred constraint on the tool's own table, for one.
+                self._fail(batch, _caused_by(ToolFailed(), error))
+            else:
+                self._fail(batch, error)
+        else:
+            if committed is not None:
+                self._token.run_sync_soon(self._resume, batch, committed)
+            elif batch:
+                backlog.appendleft(batch)
+
+    def _transact(self, connection: Connection, batch: Batch, backlog: deque[Batch]) -> Transaction | None:
+        """Writes that are dealt with leave `batch`. Returns None if the rest must be replayed."""
+        if not self._run_tools(connection, batch, backlog):
+            return None
+        if self._access is Access.TOOL and (last_seen := batch[0].last_seen):
+            try:
+                tx = Transaction(connection, self._receivers)
+                tx.assume(*last_seen)
+                return self._apply(tx, batch)
+            except Contended:
+                connection.undo_since_tool()
+        tx = Transaction(connection, self._receivers)
+        if keys := [write.run for write in batch if write.run]:
+            tx.lock_runs(keys)
+        if names := [write.run_name for write in batch if write.run_name]:
+            tx.look_up(names, [write.session_name for write in batch if write.session_name])
+        return self._apply(tx, batch)
+
+    def _run_tools(self, connection: Connection, batch: Batch, backlog: deque[Batch]) -> bool:
+        """Returns whether the transaction is still good."""
+        started = time.monotonic()
+        for count, write in enumerate([write for write in batch if write.tool]):
+            if count and time.monotonic() - started > _TOOL_SECONDS_PER_BATCH:
+                batch.remove(write)
+                self._queue.put(write)
+                continue
+            try:
+                self._run_tool(connection, write, [batch, *backlog])
+            except ToolFailed as error:
+                batch.remove(write)
+                self._fail([write], error)
+                if not (batch and connection.in_transaction):
+                    return False
+        return True
+
+    def _run_tool(self, connection: Connection, write: Write[Any], unfinished: list[Batch]) -> None:
+        abandoned = False
+
+        def watched(driver: Any) -> None:
+            nonlocal abandoned
+            assert write.tool is not None
+            deadline = time.monotonic() + write.tool_timeout
+            running = _RunningTool(deadline, connection, unfinished, threading.current_thread())
+            self._running_tools[write] = running
+            try:
+                write.tool(driver)
+            finally:
+                # Whoever takes the entry, we or the watchdog, decides the outcome.
+                if abandoned := not self._running_tools.pop(write, None):
+                    running.revoked.acquire()
+
+        try:
+            connection.run_tool(watched, write.tool_timeout)
+        finally:
+            if abandoned:
+                raise _Abandoned
+
+    def _apply(self, tx: Transaction, batch: Batch) -> Transaction | None:
+        for write in batch:
+            writes_before, write.error = tx.writes, None
+            try:
+                write.value = write.apply(tx)
+            except ApplianceError as error:
+                if isinstance(error, Unavailable) and not isinstance(error, Locked):
+                    raise
+                if tx.writes == writes_before and not write.tool:
+                    write.error = error
+                    continue
+                batch.remove(write)
+                self._fail([write], error)
+                return None
+        tx.flush()
+        commit(tx.connection, batch)
+        return tx
+
+    def _fail(self, writes: Batch, error: BaseException) -> None:
+        for write in writes:
+            write.error = error
+        self._token.run_sync_soon(self._resume, writes, None)
+
+
+def _caused_by(error: Exception, cause: BaseException) -> Exception:
+    error.__cause__ = cause
+    return error

@@ -1,0 +1,255 @@
+"""The mutable rows. Each is a JSON document, beside copies of the fields that are searched.
+
+These are msgspec structs rather than attrs records, because every commit decodes and encodes them.
+"""
+
+import enum
+import random
+import time
+from typing import ClassVar
+
+import attrs
+import msgspec
+
+from appliance.domain.budgets import Budget, Quote, Shortfall
+from appliance.domain.deliveries import Topic
+from appliance.domain.requests import AGENT_KIND, Identity
+from appliance.domain.runs import ENDED, DeliveryStatus, Result, RunState, Status
+from appliance.domain.sessions import SessionStatus
+from appliance.domain.usage import Usage
+from appliance.domain.waits import Wait, WaitStatus
+from appliance.storage.database import Row, Table
+
+_random = random.SystemRandom()
+
+
+def new_key() -> int:
+    """Keys follow the clock, so active rows share index pages. A collision is retried like any conflict."""
+    return time.time_ns() // 1000 << 10 | _random.getrandbits(10)
+
+
+def name_of(tenant_id: str, id: str) -> str:
+    """Ids are unique within a tenant, and hold no slash."""
+    return f"{tenant_id}/{id}"
+
+
+@attrs.frozen
+class RowTable(Table):
+    update: str
+
+
+def _table(name: str, *, fixed: str, changing: str = "") -> RowTable:
+    """Columns are `name:type`, in the order of the row's method of the same name."""
+    written = f"{changing} doc:text".split()
+    columns = dict(column.split(":") for column in [*written, "key:bigint", *fixed.split()])
+    assignments = ", ".join(f"{column} = ?" for column in list(columns)[: len(written)])
+    return RowTable(f"lingxi.{name}", columns, f"update lingxi.{name} set {assignments} where key = ?")
+
+
+class StoredRow(msgspec.Struct, omit_defaults=True, gc=False):
+    table: ClassVar[RowTable]
+    key: int
+
+    def fixed(self) -> Row:
+        raise NotImplementedError
+
+    def changing(self) -> Row:
+        return ()
+
+
+class SessionRow(StoredRow):
+    table = _table("sessions", fixed="name:text tenant:text principal:text", changing="updated_at:float8 seq:bigint")
+    tenant: str
+    principal: str
+    id: str
+    title: str
+    created_at: float
+    updated_at: float
+    workspace: str | None = None
+    # The column is the truth: an append updates only that.
+    seq: int = 0
+    status: SessionStatus = SessionStatus.IDLE
+    active_key: int | None = None
+    active_id: str | None = None
+    unfinished: int = 0
+    # Where the conversation starts since its last compaction.
+    history_from: int = 0
+    undelivered: dict[str, int] = {}
+
+    def fixed(self) -> Row:
+        return name_of(self.tenant, self.id), self.tenant, self.principal
+
+    def changing(self) -> Row:
+        return self.updated_at, self.seq
+
+
+class Lane(enum.StrEnum):
+    READY = "ready"
+    # Suspected of killing its workers.
+    ALONE = "alone"
+
+
+class Reservation(msgspec.Struct, omit_defaults=True, gc=False):
+    quote: Quote
+    at: float
+    day: str | None = None
+
+
+class RunRow(StoredRow):
+    table = _table(
+        "runs",
+        fixed="name:text session:bigint kind:text",
+        changing="status:text position:bigint lane:text wake_at:float8 worker:text",
+    )
+    session: int
+    tenant: str
+    principal: str
+    id: str
+    session_id: str
+    digest: str
+    operator: bool = False
+    kind: str = AGENT_KIND
+    agent_id: str | None = None
+    # A request that steered another run keeps only its id, which stands for that run.
+    steered: int | None = None
+
+    status: Status = Status.QUEUED
+    position: int = 0
+    lane: Lane | None = None
+    wake_at: float | None = None
+    deferred_because: str = ""
+    # When the provider outage that is deferring it began.
+    outage_since: float | None = None
+    retries: int = 0
+    result: Result | None = None
+
+    worker: str | None = None
+    fence: int = 0
+    # The last fence that ended in a takeover, whose holder may write nothing more.
+    lost_fence: int = 0
+    # Takeovers since the run last made progress.
+    strikes: int = 0
+    # Numbers the workers' commits, so that one sent twice applies once.
+    step: int = 0
+    # Counts changes made behind the worker's back, and names the last step left out because of one.
+    interruptions: int = 0
+    superseded_step: int = 0
+    turn: int = 0
+    version: int = 1
+
+    budget: Budget | None = None
+    raised: Budget | None = None
+    usage: Usage = Usage()
+    seconds: float = 0.0
+    reservation: Reservation | None = None
+    shortfall: Shortfall | None = None
+
+    open_waits: int = 0
+    parked_on: str | None = None
+
+    receivers: tuple[str, ...] = ()
+    delivery: DeliveryStatus = DeliveryStatus.NONE
+
+    @property
+    def name(self) -> str:
+        return name_of(self.tenant, self.id)
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(self.tenant, self.principal, self.operator)
+
+    def fixed(self) -> Row:
+        return self.name, self.session, self.kind
+
+    def changing(self) -> Row:
+        position = None if self.status in ENDED else self.position
+        return self.status, position, self.lane, self.wake_at, self.worker
+
+
+class WaitRow(StoredRow):
+    table = _table(
+        "waits",
+        fixed="name:text tenant:text principal:text session:bigint run:bigint",
+        changing="status:text deadline:float8",
+    )
+    tenant: str
+    principal: str
+    session: int
+    run: int
+    turn: int
+    deadline: float | None
+    wait: Wait
+
+    def fixed(self) -> Row:
+        return name_of(self.tenant, self.wait.id), self.tenant, self.principal, self.session, self.run
+
+    def changing(self) -> Row:
+        return self.wait.status, self.deadline if self.wait.status is WaitStatus.OPEN else None
+
+
+class OutboxRow(StoredRow):
+    table = _table(
+        "outbox", fixed="session:bigint run:bigint receiver:text", changing="status:text position:bigint due_at:float8"
+    )
+    id: str
+    session: int
+    run: int
+    receiver: str
+    topic: Topic
+    created_at: float
+    position: int
+    # Dropped once delivered.
+    state: RunState | None
+    status: DeliveryStatus = DeliveryStatus.PENDING
+    # Set only for the first pending delivery of a session to a receiver.
+    due_at: float | None = None
+    attempts: int = 0
+    failures: int = 0
+    error: str | None = None
+
+    def fixed(self) -> Row:
+        return self.session, self.run, self.receiver
+
+    def changing(self) -> Row:
+        return self.status, self.position, self.due_at
+
+
+class DayRow(StoredRow):
+    """One tenant's spending in one UTC day."""
+
+    table = _table("days", fixed="name:text")
+    name: str
+    usage: Usage = Usage()
+    held_tokens: int = 0
+    held_usd: float = 0.0
+    raised: Budget | None = None
+
+    def fixed(self) -> Row:
+        return (self.name,)
+
+
+decode_run = msgspec.json.Decoder(RunRow).decode
+decode_wait = msgspec.json.Decoder(WaitRow).decode
+decode_outbox = msgspec.json.Decoder(OutboxRow).decode
+decode_day = msgspec.json.Decoder(DayRow).decode
+_decode_session = msgspec.json.Decoder(SessionRow).decode
+
+
+def decode_session(doc: str, seq: int) -> SessionRow:
+    session = _decode_session(doc)
+    session.seq = seq
+    return session
+
+
+EVENTS = Table(
+    "lingxi.events",
+    {
+        "session": "bigint",
+        "seq": "bigint",
+        "run": "bigint",
+        "at": "float8",
+        "turn": "integer",
+        "kind": "text",
+        "patch": "text",
+    },
+)

@@ -1,0 +1,66 @@
+"""Opening and closing waits. A waiting run is only these rows: it holds no worker."""
+
+import attrs
+
+from appliance.domain.deliveries import Topic
+from appliance.domain.events import Event, Kind, timestamp
+from appliance.domain.runs import Move
+from appliance.domain.waits import Answer, Wait, WaitStatus
+from appliance.storage import ledger, outbox
+from appliance.storage.moves import mark_active, move
+from appliance.storage.rows import RunRow, WaitRow, new_key
+from appliance.storage.states import open_waits
+from appliance.storage.transaction import Transaction
+
+
+def open_wait(tx: Transaction, run: RunRow, wait: Wait, timeout: float | None) -> None:
+    deadline = None if timeout is None else tx.now + timeout
+    if deadline is not None:
+        wait = attrs.evolve(wait, deadline=timestamp(deadline))
+    # Waits are listed by key, and those of one turn are opened within a microsecond.
+    key = max([new_key(), *(row.key + 1 for row in open_waits(tx, run))])
+    tx.add(WaitRow(key, run.tenant, run.principal, run.session, run.key, run.turn, deadline, wait))
+    run.open_waits += 1
+    tx.touch(run)
+    tx.emit(run, Event(Kind.BLOCKED, run.turn, {"waits": {wait.id: wait}}))
+
+
+def park(tx: Transaction, run: RunRow, on: str, opening: list[tuple[Wait, float | None]]) -> None:
+    """Open waits, and let go of the run until the one with the id `on` closes."""
+    ledger.withdraw(tx, run)
+    for wait, timeout in opening:
+        open_wait(tx, run, wait, timeout)
+    run.strikes = 0
+    move(tx, run, Move.PARK)
+    run.parked_on = on
+    outbox.report(tx, run, Topic.WAITING, deliver=bool(opening))
+
+
+def close(
+    tx: Transaction,
+    run: RunRow,
+    row: WaitRow,
+    status: WaitStatus,
+    answer: Answer | None = None,
+    answered_by: str | None = None,
+) -> None:
+    row.wait = attrs.evolve(row.wait, status=status, answer=answer, answered_by=answered_by)
+    run.open_waits -= 1
+    tx.save(row)
+    tx.touch(run)
+    mark_active(tx, tx.session_of(run))
+    record = {"status": status, "answer": answer, "answered_by": answered_by}
+    tx.emit(run, Event(Kind.TASK_UPDATED, row.turn, {"waits": {row.wait.id: record}}))
+
+
+def resume_if_parked_on(tx: Transaction, run: RunRow, row: WaitRow) -> None:
+    if run.parked_on == row.wait.id:
+        move(tx, run, Move.RESUME)
+
+
+def void(tx: Transaction, run: RunRow, wait_id: str) -> None:
+    """Withdraw a request for approval, or the approval that it got."""
+    if rows := [row for row in open_waits(tx, run) if row.wait.id == wait_id]:
+        close(tx, run, rows[0], WaitStatus.VOID)
+    else:
+        tx.emit(run, Event(Kind.TASK_UPDATED, run.turn, {"waits": {wait_id: {"status": WaitStatus.VOID}}}))

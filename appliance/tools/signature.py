@@ -1,0 +1,109 @@
+"""A tool's signature is both its parser and the schema that the model sees."""
+
+import copy
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from appliance.tools.context import ToolContext
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class Signature:
+    """Raises TypeError for a function that a model could not call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = list(inspect.signature(function).parameters.values())
+        self.takes_context = bool(parameters) and _is_context(parameters[0])
+        fields: list[tuple[str, Any, Any]] = []
+        for parameter in parameters[self.takes_context :]:
+            if parameter.kind in (*_VARIADIC, parameter.POSITIONAL_ONLY) or _is_context(parameter):
+                raise TypeError(f"`{parameter}` must be a plain named parameter, and `ctx` comes first")
+            fields.append((parameter.name, _annotation(function, parameter), _default(parameter)))
+        self.names = [name for name, _, _ in fields]
+        self._struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+        try:
+            schema = msgspec.json.schema(self._struct)
+        except TypeError as error:
+            usable = "use built-in types, Literal, enums, dataclasses, attrs classes or TypedDicts"
+            raise TypeError(f"{str(error).partition(' - ')[0]}; {usable}") from None
+        self.schema = inline_references(schema)
+        self.schema.pop("title", None)
+
+    def parse(self, arguments: object) -> dict[str, Any]:
+        """Raises msgspec.ValidationError."""
+        # A copy, so that a tool which changes its arguments does not change the history.
+        return msgspec.structs.asdict(msgspec.json.decode(msgspec.json.encode(arguments), type=self._struct))
+
+
+def inline_references(schema: dict[str, Any]) -> dict[str, Any]:
+    """Some providers refuse `$ref`. Only a recursive type still needs one."""
+    definitions = schema.get("$defs", {})
+    recursive = False
+
+    def inline(node: Any, inside: tuple[str, ...]) -> Any:
+        nonlocal recursive
+        if isinstance(node, list):
+            return [inline(item, inside) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if isinstance(reference := node.get("$ref"), str):
+            if (name := reference.removeprefix("#/$defs/")) in inside:
+                recursive = True
+                return node
+            siblings = {key: value for key, value in node.items() if key != "$ref"}
+            return inline(definitions[name] | siblings, (*inside, name))
+        return {key: inline(value, inside) for key, value in node.items()}
+
+    inlined: dict[str, Any] = inline({key: value for key, value in schema.items() if key != "$defs"}, ())
+    return inlined | {"$defs": definitions} if recursive else inlined
+
+
+def hook_caller(hook: Callable[..., Any], names: list[str]) -> Callable[[ToolContext, dict[str, Any]], Any]:
+    """A hook takes `ctx` if it wants it, then whichever of its tool's arguments it names."""
+    parameters = list(inspect.signature(hook).parameters.values())
+    takes_context = bool(parameters) and parameters[0].name not in names and parameters[0].kind not in _VARIADIC
+    wanted = []
+    for parameter in parameters[takes_context:]:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            wanted = names
+        elif parameter.name in names:
+            wanted.append(parameter.name)
+        elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
+            raise TypeError(f"it takes `{parameter.name}`, but the tool's arguments are: {', '.join(names)}")
+
+    def bind(ctx: ToolContext, arguments: dict[str, Any]) -> Callable[[], Any]:
+        return functools.partial(hook, *[ctx][:takes_context], **{name: arguments[name] for name in wanted})
+
+    return bind
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    written = isinstance(annotation, str) and annotation.rpartition(".")[2] == "ToolContext"
+    return annotation is ToolContext or written or (parameter.name == "ctx" and annotation is parameter.empty)
+
+
+def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> Any:
+    if parameter.annotation is parameter.empty:
+        return Any
+    # One at a time: `ctx` and the return type may name things that are imported only for type checking.
+    holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
+    try:
+        namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+    except NameError as error:
+        raise TypeError(f"the type of `{parameter.name}` cannot be resolved: {error}") from None
+
+
+def _default(parameter: inspect.Parameter) -> Any:
+    if parameter.default is parameter.empty:
+        return msgspec.NODEFAULT
+    if isinstance(parameter.default, list | dict | set):
+        return msgspec.field(default_factory=functools.partial(copy.deepcopy, parameter.default))
+    return parameter.default
