@@ -1,5 +1,7 @@
 """What model calls consume, and what that costs."""
 
+import operator
+
 import attrs
 
 
@@ -52,7 +54,7 @@ class Usage:
     estimated: bool = False
 
     def with_calls(self, more: int) -> "Usage":
-        return attrs.evolve(self, calls=self.calls + more)
+        return Usage(self.calls + more, *_AFTER_CALLS(self))
 
     def after(self, tokens: Tokens, price: Price | None, *, estimated: bool, seconds: float) -> "Usage":
         used = tokens.input + tokens.output
@@ -68,3 +70,7 @@ class Usage:
             seconds,
             self.estimated or estimated,
         )
+
+
+# Several times faster than attrs.evolve, on the path of every attempt.
+_AFTER_CALLS = operator.attrgetter(*list(attrs.fields_dict(Usage))[1:])

@@ -8,6 +8,7 @@ A write may bring a transactional tool. Tools run first, before any session is l
 one holds up no cancel or takeover; if the write is then refused, the tool's work is rolled back with it.
 """
 
+import contextlib
 import enum
 import queue
 import threading
@@ -21,8 +22,7 @@ import trio
 
 from appliance.domain.errors import ApplianceError, Unavailable
 from appliance.storage.database import Access, Connection, Contended, Database, Locked, ToolFailed
-from appliance.storage.rows import RunRow, SessionRow
-from appliance.storage.transaction import Transaction
+from appliance.storage.transaction import Transaction, View
 
 T = TypeVar("T")
 
@@ -68,12 +68,18 @@ class Write(Generic[T]):
     session_name: str | None = None
     tool: Callable[[Any], None] | None = None
     tool_timeout: float = 0.0
-    # The writer's last view of its rows, which saves a tool's own transaction a round trip.
-    last_seen: tuple[RunRow, SessionRow] | None = None
+    # The writer's last view of its rows, which saves loading them.
+    view: View | None = None
+    # Whether to bet a round trip on the view being current. Cleared when that bet is lost.
+    trust_view: bool = False
 
     task: trio.lowlevel.Task | None = attrs.field(default=None, init=False)
     value: Any = attrs.field(default=None, init=False)
     error: BaseException | None = attrs.field(default=None, init=False)
+
+    def abort(self, _: object) -> trio.lowlevel.Abort:
+        self.task = None
+        return trio.lowlevel.Abort.SUCCEEDED
 
 
 Batch = list[Write[Any]]
@@ -125,6 +131,8 @@ class Committer:
         self._outstanding_tools = 0
         self._queue = queue.SimpleQueue[Write[Any] | None]()
         self._running_tools: dict[Write[Any], _RunningTool] = {}
+        self._finished = deque[tuple[Batch, Transaction | None]]()
+        self._resuming = False
         self._token = trio.lowlevel.current_trio_token()
 
     # On the Trio thread
@@ -137,16 +145,12 @@ class Committer:
         """If cancelled, the write may still commit."""
         await trio.lowlevel.checkpoint_if_cancelled()
         write.task = trio.lowlevel.current_task()
-        self._outstanding_tools += write.tool is not None
-        if len(self._threads) < min(self._most_threads, self._outstanding_tools or 1):
+        if write.tool:
+            self._outstanding_tools += 1
+        if len(self._threads) < self._most_threads and len(self._threads) < (self._outstanding_tools or 1):
             self._start_thread([])
         self._queue.put(write)
-
-        def abort(_: object) -> trio.lowlevel.Abort:
-            write.task = None
-            return trio.lowlevel.Abort.SUCCEEDED
-
-        await trio.lowlevel.wait_task_rescheduled(abort)
+        await trio.lowlevel.wait_task_rescheduled(write.abort)
         if write.error is not None:
             raise write.error
         return write.value  # type: ignore[no-any-return]
@@ -165,8 +169,7 @@ class Committer:
                 self._start_thread([batch for batch in backlog if batch])
 
     def stop(self) -> None:
-        for _ in self._threads:
-            self._queue.put(None)
+        self._queue.put(None)
 
     def join(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -177,6 +180,11 @@ class Committer:
         thread = threading.Thread(target=self._work, args=[deque(backlog)], name="committer", daemon=True)
         self._threads.append(thread)
         thread.start()
+
+    def _resume_finished(self) -> None:
+        self._resuming = False
+        while self._finished:
+            self._resume(*self._finished.popleft())
 
     def _resume(self, writes: Batch, committed: Transaction | None) -> None:
         for write in writes:
@@ -189,33 +197,44 @@ class Committer:
     # On the committer's threads
 
     def _work(self, backlog: deque[Batch]) -> None:
-        try:
-            while batch := backlog.popleft() if backlog else self._take():
-                self._settle(batch, backlog)
-        except (_Abandoned, trio.RunFinishedError):
-            return
-
-    def _take(self) -> Batch:
-        batch: Batch = []
-        while len(batch) < self._batch_size and not (batch and self._queue.empty()):
-            if (write := self._queue.get()) is None:
-                if batch:
-                    self._queue.put(None)
-                break
-            batch.append(write)
-        return batch
-
-    def _settle(self, batch: Batch, backlog: deque[Batch]) -> None:
-        """Commit the batch, or fail it, or put parts of it back to be replayed."""
-        try:
-            with self._database.connect(self._access) as connection:
+        with contextlib.suppress(_Abandoned, trio.RunFinishedError):
+            while backlog or self._take(backlog, wait=True):
                 try:
-                    connection.begin()
-                except Contended as error:
-                    return self._fail(batch, error)
-                committed = self._transact(connection, batch, backlog)
+                    with self._database.connect(self._access) as connection:
+                        while self._settle(connection, backlog) and self._take(backlog, wait=False):
+                            pass
+                except trio.RunFinishedError:
+                    raise
+                except Exception as error:
+                    # There is no connection to be had.
+                    while backlog:
+                        self._fail(backlog.popleft(), error)
+
+    def _take(self, backlog: deque[Batch], *, wait: bool) -> bool:
+        """Make sure of a batch in the backlog, unless there is none to be had or it is time to stop."""
+        if backlog:
+            return True
+        batch: Batch = []
+        with contextlib.suppress(queue.Empty):
+            while len(batch) < self._batch_size:
+                if (write := self._queue.get(wait and not batch)) is None:
+                    self._queue.put(None)
+                    break
+                batch.append(write)
+        if batch:
+            backlog.append(batch)
+        return bool(batch)
+
+    def _settle(self, connection: Connection, backlog: deque[Batch]) -> bool:
+        """Commit the next batch, fail it, or put parts of it back. Returns whether it committed."""
+        batch = backlog.popleft()
+        begun = False
+        try:
+            connection.begin()
+            begun = True
+            committed = self._transact(connection, batch, backlog)
         except Exception as error:
-            outage = isinstance(error, Unavailable) and not isinstance(error, Contended)
+            outage = isinstance(error, Unavailable) and not (begun and isinstance(error, Contended))
             if len(batch) > 1 and not outage:
                 # Nobody knows whose fault it was.
                 backlog.extendleft([write] for write in reversed(batch))
@@ -224,25 +243,31 @@ class Committer:
                 self._fail(batch, _caused_by(ToolFailed(), error))
             else:
                 self._fail(batch, error)
-        else:
-            if committed is not None:
-                self._token.run_sync_soon(self._resume, batch, committed)
-            elif batch:
-                backlog.appendleft(batch)
+            return False
+        if committed is not None:
+            self._finish(batch, committed)
+        elif batch:
+            backlog.appendleft(batch)
+        return committed is not None
 
     def _transact(self, connection: Connection, batch: Batch, backlog: deque[Batch]) -> Transaction | None:
         """Writes that are dealt with leave `batch`. Returns None if the rest must be replayed."""
         if not self._run_tools(connection, batch, backlog):
             return None
-        if self._access is Access.TOOL and (last_seen := batch[0].last_seen):
+        connection.begin_next = self._access is Access.TOOL and not self._queue.empty()
+        if self._database.remote and len(batch) == 1 and batch[0].trust_view and (view := batch[0].view):
             try:
                 tx = Transaction(connection, self._receivers)
-                tx.assume(*last_seen)
+                tx.assume(*view)
                 return self._apply(tx, batch)
             except Contended:
-                connection.undo_since_tool()
+                batch[0].trust_view = False
+                connection.start_over()
         tx = Transaction(connection, self._receivers)
-        if keys := [write.run for write in batch if write.run]:
+        keys = [write.run for write in batch if write.run and not write.view]
+        if views := [write.view for write in batch if write.view]:
+            keys += tx.reuse(views)
+        if keys:
             tx.lock_runs(keys)
         if names := [write.run_name for write in batch if write.run_name]:
             tx.look_up(names, [write.session_name for write in batch if write.session_name])
@@ -308,7 +333,14 @@ class Committer:
     def _fail(self, writes: Batch, error: BaseException) -> None:
         for write in writes:
             write.error = error
-        self._token.run_sync_soon(self._resume, writes, None)
+        self._finish(writes, None)
+
+    def _finish(self, writes: Batch, committed: Transaction | None) -> None:
+        self._finished.append((writes, committed))
+        # One wake-up serves whatever finishes before Trio gets to it.
+        if not self._resuming:
+            self._resuming = True
+            self._token.run_sync_soon(self._resume_finished)
 
 
 def _caused_by(error: Exception, cause: BaseException) -> Exception:

@@ -40,7 +40,7 @@ class Access(enum.Enum):
     TOOL = enum.auto()
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Table:
     name: str
     # Column names with their PostgreSQL types.
@@ -49,6 +49,9 @@ class Table:
 
 class Connection(Protocol):
     """Writes may be held back to travel with the next query or the commit, so their errors surface there."""
+
+    # Another tool is waiting, so its transaction may be begun in the round trip of this one's commit.
+    begin_next: bool
 
     @property
     def in_transaction(self) -> bool: ...
@@ -76,8 +79,8 @@ class Connection(Protocol):
     def run_tool(self, tool: Callable[[Any], None], timeout: float) -> None:
         """Lend the driver's connection to a tool. If that raises ToolFailed, its writes are undone."""
 
-    def undo_since_tool(self) -> None:
-        """Undo what was written after the tool returned."""
+    def start_over(self) -> None:
+        """After a conflict: undo the transaction's own writes, and keep its tool's."""
 
     def revoke(self) -> None:
         """From another thread: end the transaction of a tool that will not return."""
@@ -85,6 +88,8 @@ class Connection(Protocol):
 
 class Database(Protocol):
     dialect: str
+    # Whether statements cost round trips.
+    remote: bool
     # With a single writer, tools ride in the committer, and for no longer than `tool_time_limit`.
     tool_connections: int
     tool_time_limit: float

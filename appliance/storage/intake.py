@@ -56,7 +56,6 @@ def enqueue(identity: Identity, request: Request, default_workspace: str | None 
             identity.operator,
             request.kind,
             request.agent_id,
-            budget=request.budget,
             receivers=tx.receivers,
         )
         if session.active_key and request.on_busy is OnBusy.STEER:

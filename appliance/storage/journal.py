@@ -7,7 +7,7 @@ import msgspec
 
 from appliance.domain.actions import Action
 from appliance.domain.codec import to_json
-from appliance.domain.events import SNAPSHOT, Frame, Kind, State, apply_patch, empty_state, event_frame
+from appliance.domain.events import SNAPSHOT, Frame, State, apply_patch, empty_state, event_frame
 from appliance.domain.requests import Identity
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow, SessionRow, decode_run, decode_wait
@@ -18,7 +18,6 @@ WINDOW = 400
 _REPLAY_EVENTS = 500
 # A replay of large events is read in smaller pieces.
 _REPLAY_CHARACTERS = 4_000_000
-_IN_HISTORY = f"kind not in ('{Kind.TASK_UPDATED}', '{Kind.TASK_DISPATCHED}', '{Kind.SESSION_STATUS_CHANGED}')"
 
 
 class Entry(NamedTuple):
@@ -79,7 +78,7 @@ def snapshot(connection: Connection, identity: Identity, session_id: str, before
 def history(connection: Connection, session: SessionRow, run: RunRow) -> list[Entry]:
     """What a claimed run needs: the events since the last compaction, and the requests behind them."""
     connection.begin()
-    sql = f"select seq, run, turn, patch from lingxi.events where session = ? and seq >= ? and {_IN_HISTORY}"
+    sql = "select seq, run, turn, patch from lingxi.events where session = ? and seq >= ?"
     entries = [Entry(*row) for row in connection.query(f"{sql} order by seq", session.key, session.history_from)]
     if not session.history_from:
         return entries
@@ -96,7 +95,7 @@ def start_epoch(tx: Transaction, run: RunRow, first_kept: tuple[int, int] | None
 
 
 def short_histories(tx: Transaction, sessions: list[int]) -> dict[int, list[Entry]]:
-    sql = f"select session, seq, run, turn, patch from lingxi.events where session in (?*) and {_IN_HISTORY}"
+    sql = "select session, seq, run, turn, patch from lingxi.events where session in (?*)"
     histories: dict[int, list[Entry]] = {session: [] for session in sessions}
     for session, *entry in sorted(tx.query(sql, sessions)):
         histories[session].append(Entry(*entry))

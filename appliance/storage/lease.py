@@ -18,9 +18,12 @@ from appliance.storage.claims import Claim
 from appliance.storage.committer import Point, Write
 from appliance.storage.rows import RunRow, SessionRow
 from appliance.storage.store import Store
-from appliance.storage.transaction import Transaction
+from appliance.storage.transaction import Transaction, View
 
 Change = Event | Callable[[Transaction, RunRow], None]
+
+# Providers time out long before this, and a deadline is not free.
+_FAR_OFF = 3 * 3600
 
 
 class FencedOut(ApplianceError):
@@ -43,6 +46,8 @@ class Lease:
         self._interruptible = trio.CancelScope()
         self._history = claim.history
         self._step = claim.run.step
+        # Nobody else has written to the session between two of our commits.
+        self._alone = True
         self._staged: list[Change] = []
         self._counted_until = time.monotonic()
         # The turn at which a provider's overflow last forced a compaction. It outlasts rereading the journal.
@@ -65,8 +70,11 @@ class Lease:
 
     def until_interrupted(self, seconds: float = math.inf) -> trio.CancelScope:
         """A scope for what may be given up once the lease is stale. Never put a commit in it."""
-        self._interruptible = trio.move_on_after(max(0, seconds))
-        self.hear_of(0)
+        self._interruptible = trio.CancelScope()
+        if seconds < _FAR_OFF:
+            self._interruptible.relative_deadline = max(0, seconds)
+        if self.stale:
+            self._interruptible.cancel()
         return self._interruptible
 
     async def history(self) -> list[journal.Entry]:
@@ -90,17 +98,19 @@ class Lease:
         staged, self._staged = self._staged, []
         step, read, elapsed = self._step + 1, self._read, self._take_elapsed()
 
-        def apply(tx: Transaction) -> tuple[RunRow, SessionRow]:
+        def apply(tx: Transaction) -> View:
             run = self._owned(tx)
             if run.step < step:
                 _apply(tx, run, step, elapsed, staged)
                 if unless_stale and run.interruptions != read:
                     run.superseded_step = step
                 else:
-                    _apply(tx, run, step, 0, changes)
+                    for change in changes:
+                        apply_change(tx, run, change)
             return run, tx.session_of(run)
 
-        self._adopt(step, *await self.store.write(Write(point, apply, self.run.key), math.inf))
+        write = Write(point, apply, self.run.key, view=(self.run, self.session), trust_view=self._alone)
+        self._adopt(step, write, *await self.store.write(write, math.inf))
         return self.run.superseded_step != step
 
     async def transact(self, tool: Callable[[Any], Sequence[Change]], timeout: float) -> None:
@@ -117,7 +127,7 @@ class Lease:
             changes = tool(driver)
             elapsed += self._take_elapsed()
 
-        def apply(tx: Transaction) -> tuple[RunRow, SessionRow]:
+        def apply(tx: Transaction) -> View:
             run = self._owned(tx)
             if run.step >= step:
                 raise AlreadyCommitted
@@ -125,8 +135,8 @@ class Lease:
             return run, tx.session_of(run)
 
         write = Write(Point.TRANSACTION, apply, self.run.key, tool=run_tool, tool_timeout=timeout)
-        write.last_seen = self.run, self.session
-        self._adopt(step, *await self.store.transact(write))
+        write.view, write.trust_view = (self.run, self.session), self._alone
+        self._adopt(step, write, *await self.store.transact(write))
 
     async def refresh(self) -> None:
         """Settle a step in doubt: afterwards it has either committed or never will."""
@@ -143,9 +153,11 @@ class Lease:
             raise FencedOut
         return run
 
-    def _adopt(self, step: int, run: RunRow, session: SessionRow) -> None:
+    def _adopt(self, step: int, write: Write[View], run: RunRow, session: SessionRow) -> None:
+        self._alone = write.trust_view
         self._step, self.run, self.session, self._history = step, run, session, None
-        self.hear_of(run.interruptions)
+        if run.interruptions > self._heard:
+            self.hear_of(run.interruptions)
 
     def _take_elapsed(self) -> float:
         since, self._counted_until = self._counted_until, time.monotonic()

@@ -35,6 +35,7 @@ logging.getLogger("psycopg.pool").addHandler(logging.NullHandler())
 
 class Postgres:
     dialect = "postgresql"
+    remote = True
     tool_connections = TOOL_CONNECTIONS
     tool_time_limit = math.inf
 

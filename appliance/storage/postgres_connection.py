@@ -44,7 +44,8 @@ _BEGIN = {
 }
 # A held cursor runs at COMMIT, and this one fails. So only we, who close it first, can commit.
 _GUARD = "a tool cannot commit"
-_OPEN_GUARD = f"declare lingxi_guard cursor with hold for select current_setting('{_GUARD}')"
+_OPEN_GUARD = f"declare lingxi_guard cursor with hold for select current_setting('{_GUARD}')".encode()
+_CLOSE_GUARD = f"close lingxi_guard;set local {_IDLE_LIMIT};savepoint lingxi_receipt".encode()
 _CONFLICTS = (errors.LockNotAvailable, errors.DeadlockDetected, errors.SerializationFailure)
 _statement_numbers = itertools.count()
 
@@ -56,9 +57,19 @@ def _native(sql: str, wait: bool) -> tuple[str, ...]:
     return tuple(re.sub(r"\{lock (.*?)\}", lock, sql.replace("in (?*)", "= any(?)")).split("?"))
 
 
+@functools.cache
+def _bulk_insert(table: Table) -> str:
+    values = ",".join(f"(r->>{index})::{type}" for index, type in enumerate(table.columns.values()))
+    return f"insert into {table.name} ({','.join(table.columns)}) select {values} from jsonb_array_elements(?) r"
+
+
+def _idle_limit(tool_timeout: float) -> bytes:
+    return b"set local idle_in_transaction_session_timeout = %d" % min(tool_timeout * 1000 + 1000, 2**31 - 1)
+
+
 def _passing(error: BaseException) -> Unavailable | None:
     """The retryable error that a driver's error stands for."""
-    if isinstance(error, errors.UniqueViolation) and error.diag.schema_name == "lingxi":
+    if isinstance(error, errors.UniqueViolation | errors.NotNullViolation) and error.diag.schema_name == "lingxi":
         return Contended("another transaction wrote the same record first")
     if isinstance(error, (*_CONFLICTS, errors.InvalidSqlStatementName)):
         return Contended("another transaction holds a lock that this one needs")
@@ -111,11 +122,16 @@ class PostgresConnection:
         self._escape = pq.Escaping(driver.pgconn).escape_literal
         self._loader = Transformer()
         # Only the shared committer must never wait for a row.
+        self._access = access
         self._waits = access is not Access.WRITE
         self._prepared: dict[str, bytes] | None = {} if direct else None
         local = [] if direct else [f"set local {setting}" for setting in _SETTINGS[access]]
         self._begin = ";".join([_BEGIN[access], *local]).encode()
         self._held: list[bytes] = []
+        # The timeout of the latest tool, and of the one that a transaction has been begun for.
+        self._tool_timeout = 0.0
+        self._guarded_for: float | None = None
+        self.begin_next = False
         self.revoked = False
 
     @property
@@ -123,7 +139,8 @@ class PostgresConnection:
         return bool(self._held) or self._driver.pgconn.transaction_status != pq.TransactionStatus.IDLE
 
     def begin(self) -> None:
-        self._held.append(self._begin)
+        if self._guarded_for is None:
+            self._held.append(self._begin)
 
     def query(self, sql: str, *parameters: object) -> list[Row]:
         result = self._send(self._statement(sql, parameters))
@@ -134,9 +151,7 @@ class PostgresConnection:
         self._held.extend([self._statement(sql, row) for row in rows])
 
     def insert(self, table: Table, rows: Sequence[Row]) -> None:
-        values = ",".join(f"(r->>{index})::{type}" for index, type in enumerate(table.columns.values()))
-        source = f"select {values} from jsonb_array_elements(?) r"
-        self.execute(f"insert into {table.name} ({','.join(table.columns)}) {source}", [to_json(rows)])
+        self._held.append(self._statement(_bulk_insert(table), [to_json(rows)]))
 
     def script(self, sql: str) -> None:
         self._send(sql.encode())
@@ -145,10 +160,15 @@ class PostgresConnection:
         return float(self.query("select extract(epoch from clock_timestamp())::float8")[0][0])
 
     def commit(self) -> None:
-        self._send(b"commit")
+        if self.begin_next:
+            self._send(b";".join([b"commit", self._begin, _idle_limit(self._tool_timeout), _OPEN_GUARD]))
+            self._guarded_for = self._tool_timeout
+        else:
+            self._send(b"commit")
 
     def rollback(self) -> None:
         self._held.clear()
+        self._guarded_for = None
         if self.revoked:
             self._driver.close()
         elif self.in_transaction:
@@ -160,8 +180,11 @@ class PostgresConnection:
     def run_tool(self, tool: Callable[[Any], None], timeout: float) -> None:
         driver = self._driver
         assert isinstance(driver, Driver)
-        idle_limit = min(int(timeout * 1000) + 1000, 2**31 - 1)
-        self.script(f"set local idle_in_transaction_session_timeout = {idle_limit};{_OPEN_GUARD}")
+        guarded_for, self._guarded_for, self._tool_timeout = self._guarded_for, None, timeout
+        if guarded_for is None:
+            self._send(b";".join([_idle_limit(timeout), _OPEN_GUARD]))
+        elif guarded_for != timeout:
+            self._send(_idle_limit(timeout))
         row_factory, driver.lent = driver.row_factory, True
         try:
             try:
@@ -182,13 +205,17 @@ class PostgresConnection:
             if isinstance(error, errors.DiskFull | errors.DeadlockDetected | errors.SerializationFailure):
                 raise _passing(error) or error from None
             raise ToolFailed from TransactionEnded() if _GUARD in str(error) else error
-        self._held.append(f"close lingxi_guard;set local {_IDLE_LIMIT};savepoint lingxi_receipt".encode())
+        self._held.append(_CLOSE_GUARD)
 
-    def undo_since_tool(self) -> None:
+    def start_over(self) -> None:
         self._held.clear()
+        if self._access is not Access.TOOL:
+            self.rollback()
+            self.begin()
+            return
         try:
             self._send(b"rollback to lingxi_receipt")
-        except errors.InvalidSavepointSpecification:
+        except (errors.InvalidSavepointSpecification, errors.NoActiveSqlTransaction):
             raise Contended("the transaction was rolled back at its commit") from None
 
     def revoke(self) -> None:

@@ -20,7 +20,7 @@ from appliance.domain.usage import Usage
 from appliance.domain.waits import Wait, WaitStatus
 from appliance.storage.database import Row, Table
 
-_random = random.SystemRandom()
+_random = random.Random()
 
 
 def new_key() -> int:
@@ -33,7 +33,7 @@ def name_of(tenant_id: str, id: str) -> str:
     return f"{tenant_id}/{id}"
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class RowTable(Table):
     update: str
 
@@ -137,7 +137,6 @@ class RunRow(StoredRow):
     turn: int = 0
     version: int = 1
 
-    budget: Budget | None = None
     raised: Budget | None = None
     usage: Usage = Usage()
     seconds: float = 0.0

@@ -62,6 +62,7 @@ class SQLiteConnection:
         # The comment keeps a tool's statements from being served, unchecked, from the statement cache.
         self._begin = "begin -- lingxi" if access is Access.READ else "begin immediate -- lingxi"
         self._lent = False
+        self.begin_next = False
         self.revoked = False
 
     @property
@@ -133,7 +134,7 @@ class SQLiteConnection:
         )
         return sqlite3.SQLITE_DENY if self._lent and controls else sqlite3.SQLITE_OK
 
-    def undo_since_tool(self) -> None:
+    def start_over(self) -> None:
         raise NotImplementedError("with one writer, nothing that was read can be stale")
 
     def revoke(self) -> None:
@@ -173,6 +174,7 @@ def join_transaction(driver: sqlite3.Connection) -> Iterator[SQLiteConnection]:
 
 class SQLite:
     dialect = "sqlite"
+    remote = False
     tool_connections = 0
     tool_time_limit = TOOL_TIME_LIMIT
 

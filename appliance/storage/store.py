@@ -142,7 +142,7 @@ async def open_store(url: str, receivers: tuple[str, ...] = ()) -> AsyncIterator
     try:
         await trio.to_thread.run_sync(database.prepare, abandon_on_cancel=True)
         services = [store._watch_tools, store._poll, store._listen]
-        if database.dialect == "postgresql":
+        if database.remote:
             services.append(store._announce)
         async with open_services(*services):
             yield store

@@ -8,12 +8,12 @@ The rules for an operation:
 - Refuse before you write. An operation that raises after a write costs its batch a replay.
 """
 
-import copy
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar, cast
 
 import attrs
+import msgspec
 
 from appliance.domain.codec import to_json
 from appliance.domain.events import Event
@@ -22,6 +22,8 @@ from appliance.storage.database import Connection, Contended, Locked, Row
 from appliance.storage.rows import EVENTS, DayRow, RunRow, SessionRow, StoredRow, decode_run, decode_session, name_of
 
 R = TypeVar("R", bound=StoredRow)
+# A run and its session, as of one of their commits.
+View = tuple[RunRow, SessionRow]
 
 RUNS_WITH_SESSIONS = "select r.doc, s.doc, s.seq from lingxi.sessions s join lingxi.runs r on r.session = s.key"
 
@@ -61,6 +63,7 @@ class Transaction:
         self._touched: dict[int, RunRow] = {}
         self._appended: dict[int, SessionRow] = {}
         self._events_written = 0
+        self._assumed: tuple[int, int] | None = None
 
     # Loading
 
@@ -94,10 +97,26 @@ class Transaction:
             for key, doc, seq in self.query(lock, sessions):
                 self.sessions.setdefault(key, decode_session(doc, seq))
 
+    def reuse(self, views: list[View]) -> list[int]:
+        """Lock sessions, and take rows from the views that are still current. Returns the other runs' keys."""
+        lock = "select s.key, s.seq from lingxi.sessions s where s.key in (?*) {lock s}"
+        seqs: dict[int, int] = dict(self.query(lock, [session.key for _, session in views]))
+        stale = []
+        for run, session in views:
+            if seqs.get(session.key) == session.seq:
+                self._adopt(run, session)
+            else:
+                stale.append(run.key)
+        return stale
+
     def assume(self, run: RunRow, session: SessionRow) -> None:
-        """Work from rows read earlier, without a lock. If they are stale, the next event's seq is taken."""
-        self.runs[run.key] = copy.copy(run)
-        self.sessions[session.key] = copy.copy(session)
+        """Work from a view without locking it first. If it is stale, the first flush raises Contended."""
+        self._adopt(run, session)
+        self._assumed = session.key, session.seq
+
+    def _adopt(self, run: RunRow, session: SessionRow) -> None:
+        self.runs[run.key] = msgspec.structs.replace(run)
+        self.sessions[session.key] = msgspec.structs.replace(session)
 
     def run(self, key: int) -> RunRow:
         if key not in self.runs:
@@ -170,10 +189,15 @@ class Transaction:
 
     def flush(self) -> None:
         new, saved, events = self._new, self._saved, self.news.events
-        if not (new or saved or self._touched or len(events) > self._events_written):
+        if not (self._assumed or new or saved or self._touched or len(events) > self._events_written):
             return
         connection = self.connection
-        # Sessions first: without `lock_runs`, this is what takes their locks.
+        if self._assumed:
+            (key, seq), self._assumed = self._assumed, None
+            # This takes the lock. If the seq has moved, it writes a null, which the column refuses.
+            guarded = "update lingxi.sessions set seq = case when seq = ? then cast(? as bigint) end where key = ?"
+            connection.execute(guarded, (seq, self.sessions[key].seq, key))
+            self._appended.pop(id(self.sessions[key]), None)
         if seqs := [(row.seq, row.key) for at, row in self._appended.items() if at not in new and at not in saved]:
             connection.execute("update lingxi.sessions set seq = ? where key = ?", *seqs)
         for kind, rows in _by_table((row for at, row in saved.items() if at not in new), whole=False):

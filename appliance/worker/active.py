@@ -43,7 +43,7 @@ class ActiveRun:
         self.permission = self.terms.permission(
             request.permission, Permission.ASK if session.workspace else Permission.AUTO
         )
-        budget = self.terms.budget(run.budget, self.policy.budget)
+        budget = self.terms.budget(request.budget, self.policy.budget)
         self.budget = run.raised.over(budget) if run.raised else budget
         self.toolbox = equipment.toolbox(self.terms)
         self.context = RunContext(

@@ -36,7 +36,6 @@ class AgentLoop:
         self._fixed_size = size_of(instructions) + run.toolbox.size
         # A count from the journal was made with the instructions and tools of its day.
         self._counted_elsewhere = self._conversation.counted
-        self._question = Question(self._conversation.messages, run.toolbox.specs, self._size)
         self._room = compaction.room_for_prompt(self._attempts.models[0])
         self._repairs = 0
         self._failing: tuple[object, int] = None, 0
@@ -85,18 +84,18 @@ class AgentLoop:
 
     async def _reply(self) -> Stop | None:
         run, attempts = self._run, self._attempts
-        if self._is_too_long(size := self._size(attempts.models[0])):
-            assert self._room is not None
-            if stop := await compaction.compact(run, attempts, self._room):
-                return stop
-        outcome = await attempts.ask(self._question)
+        too_long = self._room and self._is_too_long(self._size(attempts.models[0]))
+        if self._room and too_long and (stop := await compaction.compact(run, attempts, self._room)):
+            return stop
+        outcome = await attempts.ask(Question(self._conversation.messages, run.toolbox.specs, self._size))
         if isinstance(outcome, Stop):
             return outcome
         if not isinstance(outcome, ModelError):
             return await self._record(outcome)
         if outcome.failure is Failure.OVERFLOW and run.lease.overflowed_at != self._conversation.turn:
             run.lease.overflowed_at = self._conversation.turn
-            if stop := await compaction.compact(run, attempts, min(self._room or size.likely, size.likely // 2)):
+            half = self._size(attempts.models[0]).likely // 2
+            if stop := await compaction.compact(run, attempts, min(self._room or half, half)):
                 return stop
         return await attempts.give_up(outcome)
 

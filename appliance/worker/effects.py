@@ -95,8 +95,8 @@ async def _transact(run: ActiveRun, allowed: Allowed, then: Then | None) -> Stop
     def in_transaction(driver: Any) -> list[Change]:
         nonlocal receipt, started
         started = time.monotonic()
-        # Parsed afresh, because a replayed batch calls this again and the tool may have changed them.
-        arguments = tool.signature.parse(action.arguments)
+        # A replayed batch calls this again, and the tool may have changed its arguments.
+        arguments = allowed.arguments if receipt is None else tool.signature.parse(action.arguments)
         output = as_text(tool.bind(run.context.for_action(action.id, driver), arguments)())
         receipt, changes = _recorded(run, allowed, Receipt(ActionStatus.SUCCEEDED, output, _ms_since(started)), then)
         return changes
