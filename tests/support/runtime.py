@@ -6,14 +6,15 @@ async with open_runtime(database, turns(ToolCall("add", {"a": 1}), "Done."), too
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+import pytest
 import trio
 
-from appliance import ControlPlane, Identity, RunState, open_control_plane
+from appliance import ControlPlane, Identity, RunState, Tool, open_control_plane
 from appliance.domain.events import State, apply_patch, empty_state
-from appliance.eval import Message, ScriptedModel
+from appliance.eval import Message, ScriptedModel, ToolCall
 from appliance.worker import Worker, open_worker
 
 ME = Identity("acme", "user-1")
@@ -24,6 +25,9 @@ PATIENCE = 20
 _WORKER_OPTIONS = set(inspect.signature(open_worker).parameters)
 
 Json = dict[str, Any]
+
+# For a test in which storage plays no part.
+one_database = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 def turns(*lines: Any) -> Callable[[list[Message]], Any]:
@@ -62,6 +66,29 @@ def _say(lines: tuple[Any, ...], number: int, messages: list[Message]) -> Any:
     if isinstance(line, Exception):
         raise line
     return line(messages) if callable(line) else line
+
+
+class Spy(Tool):
+    """A tool that notes its calls."""
+
+    def __init__(self, name: str = "act", **options: Any) -> None:
+        self.calls: list[str] = []
+
+        def act(text: str) -> str:
+            self.calls.append(text)
+            return f"did {text}"
+
+        super().__init__(act, name=name, **options)
+
+
+def act(text: str = "it", tool: str = "act") -> ToolCall:
+    """A call to a Spy."""
+    return ToolCall(tool, {"text": text})
+
+
+def echo(messages: list[Message]) -> str:
+    """A line that makes the latest message the run's answer."""
+    return messages[-1].text
 
 
 class Hold:
@@ -175,7 +202,9 @@ class Runtime:
                 if for_worker:
                     self.worker = await stack.enter_async_context(open_worker(self.control, **for_worker))
                 task_status.started()
-                await (self.worker.serve() if for_worker and serve else trio.sleep_forever())
+                if for_worker and serve:
+                    await self.worker.serve()
+                await trio.sleep_forever()
         self._stopped.set()
 
 
@@ -190,3 +219,9 @@ async def open_runtime(database: str, script: Any = None, **options: Any) -> Asy
         if len(group.exceptions) == 1:
             raise group.exceptions[0] from None
         raise
+
+
+@pytest.fixture
+async def start(nursery: trio.Nursery, database: str) -> Callable[..., Awaitable[Runtime]]:
+    """Start runtimes on the test's database. They last until the test ends."""
+    return lambda script=None, **options: Runtime(nursery, database, script, **options).start()
