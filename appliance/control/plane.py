@@ -20,17 +20,17 @@ from appliance.domain.agents import Agent, Roster, Tenant
 from appliance.domain.deliveries import Delivery, DeliveryState
 from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest
 from appliance.domain.events import Frame
-from appliance.domain.requests import Identity, check_id, check_text
+from appliance.domain.requests import Identity, check_id, check_text, is_id
 from appliance.domain.runs import RunState
 from appliance.domain.sessions import SessionSummary
 from appliance.domain.waits import Answer, Rule, Wait, check_answer
 from appliance.storage import answers, endings, intake, journal, outbox, rules, states
-from appliance.storage.committer import Point, Write
 from appliance.storage.database import sqlite_path
 from appliance.storage.rows import RunRow, name_of
 from appliance.storage.store import POLL_INTERVAL, Store, open_store
 from appliance.storage.tasks import open_services
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Point, Write
 from appliance.tools.context import RunContext
 from appliance.tools.definition import Tool
 
@@ -78,7 +78,8 @@ class ControlPlane:
         while True:
             name = name_of(identity.tenant_id, run_id)
             with feed.watch(name) as waiter:
-                if feed.unsettled.get(name) != identity.principal_id or trio.current_time() >= deadline:
+                ours = is_id(run_id) and feed.unsettled.get(name) == identity.principal_id
+                if not ours or trio.current_time() >= deadline:
                     state = await self.read_run_state(identity, run_id)
                     if state.settled or trio.current_time() >= deadline:
                         return state
@@ -122,6 +123,9 @@ class ControlPlane:
             return answers.answer(tx, tx.run(run.key), row.key, given, identity.principal_id)
 
         return await self._store.write(Write(Point.ANSWER, apply, run.key))
+
+    async def read_wait(self, identity: Identity, wait_id: str) -> Wait:
+        return (await self._store.read(states.find_wait, identity, wait_id))[0].wait
 
     async def list_waits(self, identity: Identity, limit: int = 100, offset: int = 0) -> list[Wait]:
         """The open waits, oldest first."""

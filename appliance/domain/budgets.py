@@ -105,26 +105,40 @@ def time_shortfall(budget: Budget, seconds: float) -> Shortfall | None:
     return Shortfall("seconds", budget.seconds, round(seconds, 3), math.ceil(seconds * 10 + 1) / 10)
 
 
-def admit(
-    quote: Quote, budget: Budget, usage: Usage, seconds: float, held_tokens: int = 0, held_usd: float = 0.0
-) -> Quote | Shortfall:
+@attrs.frozen
+class Held:
+    """What the attempts in flight have reserved."""
+
+    calls: int = 0
+    tokens: int = 0
+    usd: float = 0.0
+
+    def changed(self, quote: Quote, sign: int) -> "Held":
+        calls = self.calls + sign
+        return Held(calls, self.tokens + sign * quote.tokens, self.usd + sign * quote.usd) if calls else NOTHING_HELD
+
+
+NOTHING_HELD = Held()
+
+
+def admit(quote: Quote, budget: Budget, usage: Usage, seconds: float, held: Held = NOTHING_HELD) -> Quote | Shortfall:
     """The quote, with its output limit clamped to what remains, or what is short."""
-    if budget.calls is not None and usage.calls >= budget.calls:
-        return Shortfall("calls", budget.calls, usage.calls, usage.calls + 1)
+    if budget.calls is not None and usage.calls + held.calls >= budget.calls:
+        return Shortfall("calls", budget.calls, usage.calls, usage.calls + 1, passing=usage.calls < budget.calls)
     if shortfall := time_shortfall(budget, seconds):
         return shortfall
     output = quote.output_tokens
     least = min(output, MIN_OUTPUT_TOKENS)
     if budget.tokens is not None:
         needed = usage.tokens + quote.input_tokens + least
-        if needed + held_tokens > budget.tokens:
+        if needed + held.tokens > budget.tokens:
             return Shortfall("tokens", budget.tokens, usage.tokens, needed, passing=needed <= budget.tokens)
-        output = min(output, least + budget.tokens - needed - held_tokens)
+        output = min(output, least + budget.tokens - needed - held.tokens)
     if budget.usd is not None and (price := quote.price) is not None:
         cost = usage.priced_usd + price.worst_cost(quote.input_tokens, least)
-        if cost + held_usd > budget.usd:
+        if cost + held.usd > budget.usd:
             rounded_up = math.ceil(cost * 1e6) / 1e6
             return Shortfall("usd", budget.usd, usage.priced_usd, rounded_up, passing=cost <= budget.usd)
         if price.output:
-            output = min(output, least + int((budget.usd - cost - held_usd) * 1e6 / price.output))
+            output = min(output, least + int((budget.usd - cost - held.usd) * 1e6 / price.output))
     return quote if output == quote.output_tokens else attrs.evolve(quote, output_tokens=output)

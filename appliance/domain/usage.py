@@ -1,7 +1,5 @@
 """What model calls consume, and what that costs."""
 
-import operator
-
 import attrs
 
 
@@ -38,7 +36,7 @@ class Price:
 
 @attrs.frozen
 class Usage:
-    """What provider attempts have used. An attempt counts as a call from its start, the rest at its end."""
+    """The total of the provider attempts that have ended."""
 
     calls: int = 0
     tokens: int = 0
@@ -53,14 +51,11 @@ class Usage:
     # Some attempt ended without a report from its provider.
     estimated: bool = False
 
-    def with_calls(self, more: int) -> "Usage":
-        return Usage(self.calls + more, *_AFTER_CALLS(self))
-
     def after(self, tokens: Tokens, price: Price | None, *, estimated: bool, seconds: float) -> "Usage":
         used = tokens.input + tokens.output
         priced = round(self.priced_usd + price.cost(tokens), 9) if price else self.priced_usd
         return Usage(
-            self.calls,
+            self.calls + 1,
             self.tokens + used,
             self.input_tokens + tokens.input,
             self.output_tokens + tokens.output,
@@ -70,7 +65,3 @@ class Usage:
             seconds,
             self.estimated or estimated,
         )
-
-
-# Several times faster than attrs.evolve, on the path of every attempt.
-_AFTER_CALLS = operator.attrgetter(*list(attrs.fields_dict(Usage))[1:])

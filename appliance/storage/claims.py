@@ -41,8 +41,14 @@ class Survey:
     suspects: bool
 
 
-def claim(tx: Transaction, worker: str, kinds: list[str], lane: Lane, limit: int) -> list[Claim]:
-    runs = tx.select_runs("where r.lane = ? and r.kind in (?*) order by r.key limit ?", lane, kinds, limit)
+def claim(tx: Transaction, worker: str, kinds: list[str], lane: Lane, limit: int, session: int | None) -> list[Claim]:
+    ready = "where r.lane = ? and r.kind in (?*)"
+    if session is None:
+        runs = tx.select_runs(f"{ready} order by r.key limit ?", lane, kinds, limit)
+    else:
+        runs = tx.select_runs(
+            f"{ready} and r.session = ? and r.position is not null limit ?", lane, kinds, session, limit
+        )
     short = [run.session for run in runs if tx.session_of(run).seq <= _SHORT_JOURNAL]
     histories = short_histories(tx, short) if short else {}
     for run in runs:

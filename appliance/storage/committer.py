@@ -9,20 +9,19 @@ one holds up no cancel or takeover; if the write is then refused, the tool's wor
 """
 
 import contextlib
-import enum
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import trio
 
 from appliance.domain.errors import ApplianceError, Unavailable
 from appliance.storage.database import Access, Connection, Contended, Database, Locked, ToolFailed
-from appliance.storage.transaction import Transaction, View
+from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Batch, Outcomes, Write
 
 T = TypeVar("T")
 
@@ -31,58 +30,8 @@ MAX_BATCH = 256
 _TOOL_SECONDS_PER_BATCH = 0.05
 
 
-class Point(enum.StrEnum):
-    """The commit points: every write is one of these."""
-
-    ENQUEUE = "enqueue"
-    CLAIM = "claim"
-    RESERVE = "reserve"
-    REPLY = "reply"
-    INTENT = "intent"
-    TRANSACTION = "transaction"
-    RECEIPT = "receipt"
-    PARK = "park"
-    ANSWER = "answer"
-    FINISH = "finish"
-    CANCEL = "cancel"
-    REVISE = "revise"
-    RETRY = "retry"
-    REQUEUE = "requeue"
-    COMPACT = "compact"
-    DISPATCH = "dispatch"
-    DELIVERED = "delivered"
-    UPKEEP = "upkeep"
-
-
 class ToolTimedOut(Exception):
     """A transactional tool passed its time limit, and its writes were undone."""
-
-
-@attrs.define(eq=False)
-class Write(Generic[T]):
-    point: Point
-    apply: Callable[[Transaction], T]
-    # Rows to load in bulk with the rest of the batch: a run's key, or names to look up.
-    run: int | None = None
-    run_name: str | None = None
-    session_name: str | None = None
-    tool: Callable[[Any], None] | None = None
-    tool_timeout: float = 0.0
-    # The writer's last view of its rows, which saves loading them.
-    view: View | None = None
-    # Whether to bet a round trip on the view being current. Cleared when that bet is lost.
-    trust_view: bool = False
-
-    task: trio.lowlevel.Task | None = attrs.field(default=None, init=False)
-    value: Any = attrs.field(default=None, init=False)
-    error: BaseException | None = attrs.field(default=None, init=False)
-
-    def abort(self, _: object) -> trio.lowlevel.Abort:
-        self.task = None
-        return trio.lowlevel.Abort.SUCCEEDED
-
-
-Batch = list[Write[Any]]
 
 
 def commit(connection: Connection, batch: Batch) -> None:
@@ -114,46 +63,36 @@ class Committer:
     """Threads that commit writes: one that batches the journal's, or several that each take one tool."""
 
     def __init__(
-        self,
-        database: Database,
-        access: Access,
-        receivers: tuple[str, ...],
-        publish: Callable[[Transaction], None],
+        self, database: Database, receivers: tuple[str, ...], outcomes: Outcomes, access: Access = Access.WRITE
     ) -> None:
         self._database = database
-        self._access = access
         self._receivers = receivers
-        self._publish = publish
+        self._outcomes = outcomes
+        self._access = access
         shared = access is Access.WRITE
         self._batch_size = MAX_BATCH if shared else 1
         self._most_threads = 1 if shared else database.tool_connections
         self._threads: list[threading.Thread] = []
-        self._outstanding_tools = 0
         self._queue = queue.SimpleQueue[Write[Any] | None]()
         self._running_tools: dict[Write[Any], _RunningTool] = {}
-        self._finished = deque[tuple[Batch, Transaction | None]]()
-        self._resuming = False
-        self._token = trio.lowlevel.current_trio_token()
+        # Where writes with tools go: with a single writer, here too.
+        self.for_tools = self
+        if shared and database.tool_connections:
+            self.for_tools = Committer(database, receivers, outcomes, Access.TOOL)
 
     # On the Trio thread
 
-    @property
-    def busy_with_tools(self) -> bool:
-        return self._outstanding_tools > 0
-
     async def submit(self, write: Write[T]) -> T:
-        """If cancelled, the write may still commit."""
         await trio.lowlevel.checkpoint_if_cancelled()
         write.task = trio.lowlevel.current_task()
-        if write.tool:
-            self._outstanding_tools += 1
-        if len(self._threads) < self._most_threads and len(self._threads) < (self._outstanding_tools or 1):
+        if not self._threads:
             self._start_thread([])
         self._queue.put(write)
-        await trio.lowlevel.wait_task_rescheduled(write.abort)
-        if write.error is not None:
-            raise write.error
-        return write.value  # type: ignore[no-any-return]
+        return await write.outcome()
+
+    def staff_for(self, tools: int) -> None:
+        if len(self._threads) < min(tools, self._most_threads):
+            self._start_thread([])
 
     async def abandon_overdue_tools(self) -> None:
         """A thread cannot be killed, so take its transaction away and put a new thread in its place."""
@@ -162,8 +101,7 @@ class Committer:
                 with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(running.connection.revoke)
                 running.revoked.release()
-                write.error = ToolTimedOut()
-                self._resume([write], None)
+                self._outcomes.fail([write], ToolTimedOut())
                 backlog = [[other for other in batch if other is not write] for batch in running.unfinished]
                 self._threads.remove(running.thread)
                 self._start_thread([batch for batch in backlog if batch])
@@ -181,19 +119,6 @@ class Committer:
         self._threads.append(thread)
         thread.start()
 
-    def _resume_finished(self) -> None:
-        self._resuming = False
-        while self._finished:
-            self._resume(*self._finished.popleft())
-
-    def _resume(self, writes: Batch, committed: Transaction | None) -> None:
-        for write in writes:
-            self._outstanding_tools -= write.tool is not None
-            if write.task is not None:
-                trio.lowlevel.reschedule(write.task)
-        if committed is not None:
-            self._publish(committed)
-
     # On the committer's threads
 
     def _work(self, backlog: deque[Batch]) -> None:
@@ -208,7 +133,7 @@ class Committer:
                 except Exception as error:
                     # There is no connection to be had.
                     while backlog:
-                        self._fail(backlog.popleft(), error)
+                        self._outcomes.fail(backlog.popleft(), error)
 
     def _take(self, backlog: deque[Batch], *, wait: bool) -> bool:
         """Make sure of a batch in the backlog, unless there is none to be had or it is time to stop."""
@@ -240,12 +165,12 @@ class Committer:
                 backlog.extendleft([write] for write in reversed(batch))
             elif batch and batch[0].tool and not isinstance(error, ApplianceError):
                 # A deferred constraint on the tool's own table, for one.
-                self._fail(batch, _caused_by(ToolFailed(), error))
+                self._outcomes.fail(batch, _caused_by(ToolFailed(), error))
             else:
-                self._fail(batch, error)
+                self._outcomes.fail(batch, error)
             return False
         if committed is not None:
-            self._finish(batch, committed)
+            self._pass_on(batch, committed)
         elif batch:
             backlog.appendleft(batch)
         return committed is not None
@@ -285,7 +210,7 @@ class Committer:
                 self._run_tool(connection, write, [batch, *backlog])
             except ToolFailed as error:
                 batch.remove(write)
-                self._fail([write], error)
+                self._outcomes.fail([write], error)
                 if not (batch and connection.in_transaction):
                     return False
         return True
@@ -324,23 +249,24 @@ class Committer:
                     write.error = error
                     continue
                 batch.remove(write)
-                self._fail([write], error)
+                self._outcomes.fail([write], error)
                 return None
         tx.flush()
         commit(tx.connection, batch)
         return tx
 
-    def _fail(self, writes: Batch, error: BaseException) -> None:
-        for write in writes:
-            write.error = error
-        self._finish(writes, None)
-
-    def _finish(self, writes: Batch, committed: Transaction | None) -> None:
-        self._finished.append((writes, committed))
-        # One wake-up serves whatever finishes before Trio gets to it.
-        if not self._resuming:
-            self._resuming = True
-            self._token.run_sync_soon(self._resume_finished)
+    def _pass_on(self, batch: Batch, committed: Transaction) -> None:
+        finished: Batch = []
+        following: Batch = []
+        for write in batch:
+            then, write.then = write.then, None
+            if then and write.error is None:
+                then(write)
+            (following if then and write.tool and write.task else finished).append(write)
+        more_coming = (bool(following) and not finished) or (self._access is Access.TOOL and not self._queue.empty())
+        self._outcomes.add(finished, committed, more_coming=more_coming)
+        for write in following:
+            self.for_tools._queue.put(write)
 
 
 def _caused_by(error: Exception, cause: BaseException) -> Exception:

@@ -53,7 +53,7 @@ class Draft:
     def __init__(self, feed: "Feed", run: RunRow) -> None:
         self._feed = feed
         self._run = run
-        self._attempt = run.usage.calls
+        self._attempt = run.usage.calls + 1
         self._pieces: list[str] = []
         self.length = 0
 
@@ -105,6 +105,10 @@ class Feed:
         self._followers: dict[int, set[Follower]] = {}
         self._waiters: dict[str, set[Waiter]] = {}
         self._drafts: dict[int, list[Draft]] = {}
+
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._followers)
 
     def follow(self, session: int, woken: Signal) -> contextlib.AbstractContextManager[Follower]:
         return _listed(self._followers, session, Follower(woken))

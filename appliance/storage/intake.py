@@ -15,13 +15,13 @@ from appliance.domain.runs import ENDED, DeliveryStatus, RunState, Status
 from appliance.domain.sessions import MAX_UNFINISHED_RUNS, title_from
 from appliance.domain.waits import WaitKind, WaitStatus
 from appliance.storage import endings, waits
-from appliance.storage.committer import Point, Write
 from appliance.storage.database import Connection, Contended
 from appliance.storage.journal import turn_state
 from appliance.storage.moves import line_up, unfinished_runs
 from appliance.storage.rows import RunRow, SessionRow, name_of, new_key
 from appliance.storage.states import current_state, not_found, open_waits, session_record
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Point, Write
 
 _JOIN_ATTEMPTS = 3
 

@@ -15,15 +15,12 @@ from appliance.domain.events import Event, Kind
 from appliance.domain.runs import Status
 from appliance.storage import journal
 from appliance.storage.claims import Claim
-from appliance.storage.committer import Point, Write
-from appliance.storage.rows import RunRow, SessionRow
+from appliance.storage.rows import RunRow
 from appliance.storage.store import Store
 from appliance.storage.transaction import Transaction, View
+from appliance.storage.writes import Point, Write
 
 Change = Event | Callable[[Transaction, RunRow], None]
-
-# Providers time out long before this, and a deadline is not free.
-_FAR_OFF = 3 * 3600
 
 
 class FencedOut(ApplianceError):
@@ -43,7 +40,10 @@ class Lease:
         self.fence = claim.fence
         # The interruptions that the worker has read about, and those that it has heard of.
         self._read = self._heard = claim.interruptions
-        self._interruptible = trio.CancelScope()
+        # Around all that the worker does on one reading of the journal. It is cancelled only while
+        # `interruptible` is set, which is never during a commit.
+        self.reading = trio.CancelScope()
+        self.interruptible = False
         self._history = claim.history
         self._step = claim.run.step
         # Nobody else has written to the session between two of our commits.
@@ -65,17 +65,8 @@ class Lease:
 
     def hear_of(self, interruptions: int) -> None:
         self._heard = max(self._heard, interruptions)
-        if self.stale:
-            self._interruptible.cancel()
-
-    def until_interrupted(self, seconds: float = math.inf) -> trio.CancelScope:
-        """A scope for what may be given up once the lease is stale. Never put a commit in it."""
-        self._interruptible = trio.CancelScope()
-        if seconds < _FAR_OFF:
-            self._interruptible.relative_deadline = max(0, seconds)
-        if self.stale:
-            self._interruptible.cancel()
-        return self._interruptible
+        if self.interruptible and self.stale:
+            self.reading.cancel()
 
     async def history(self) -> list[journal.Entry]:
         if self._history is not None:
@@ -95,32 +86,19 @@ class Lease:
 
     async def commit(self, point: Point, *changes: Change, unless_stale: bool = False) -> bool:
         """Returns False if `changes` were left out because the lease was stale."""
-        staged, self._staged = self._staged, []
-        step, read, elapsed = self._step + 1, self._read, self._take_elapsed()
+        write = self._next_step(point, changes, unless_stale)
+        await self.store.write(write, math.inf)
+        self._adopt(write)
+        return self._applied()
 
-        def apply(tx: Transaction) -> View:
-            run = self._owned(tx)
-            if run.step < step:
-                _apply(tx, run, step, elapsed, staged)
-                if unless_stale and run.interruptions != read:
-                    run.superseded_step = step
-                else:
-                    for change in changes:
-                        apply_change(tx, run, change)
-            return run, tx.session_of(run)
-
-        write = Write(point, apply, self.run.key, view=(self.run, self.session), trust_view=self._alone)
-        self._adopt(step, write, *await self.store.write(write, math.inf))
-        return self.run.superseded_step != step
-
-    async def transact(self, tool: Callable[[Any], Sequence[Change]], timeout: float) -> None:
-        """Commit a tool's writes and the changes that it returns, together or not at all.
+    async def transact(self, intent: Sequence[Change], tool: Callable[[Any], Sequence[Change]], timeout: float) -> bool:
+        """Commit an intent, unless stale. Then commit a tool's writes with the changes that it returns.
 
         After Unavailable or AlreadyCommitted, `refresh` and read the journal to learn what happened.
         """
-        step = self._step + 1
         changes: Sequence[Change] = ()
         elapsed = 0.0
+        step = self._step + 2
 
         def run_tool(driver: Any) -> None:
             nonlocal changes, elapsed
@@ -134,9 +112,18 @@ class Lease:
             _apply(tx, run, step, elapsed, changes)
             return run, tx.session_of(run)
 
-        write = Write(Point.TRANSACTION, apply, self.run.key, tool=run_tool, tool_timeout=timeout)
-        write.view, write.trust_view = (self.run, self.session), self._alone
-        self._adopt(step, write, *await self.store.transact(write))
+        def after_intent(write: Write[View]) -> None:
+            run = write.value[0]
+            if run.superseded_step != step - 1 and run.status is Status.RUNNING:
+                self._adopt(write)
+                write.point, write.apply, write.view = Point.TRANSACTION, apply, write.value
+                write.tool, write.tool_timeout = run_tool, timeout
+
+        write = self._next_step(Point.INTENT, intent, unless_stale=True)
+        write.then = after_intent
+        await self.store.transact(write)
+        self._adopt(write)
+        return self._applied() and write.tool is not None
 
     async def refresh(self) -> None:
         """Settle a step in doubt: afterwards it has either committed or never will."""
@@ -153,11 +140,31 @@ class Lease:
             raise FencedOut
         return run
 
-    def _adopt(self, step: int, write: Write[View], run: RunRow, session: SessionRow) -> None:
-        self._alone = write.trust_view
-        self._step, self.run, self.session, self._history = step, run, session, None
-        if run.interruptions > self._heard:
-            self.hear_of(run.interruptions)
+    def _next_step(self, point: Point, changes: Sequence[Change], unless_stale: bool) -> Write[View]:
+        staged, self._staged = self._staged, []
+        step, read, elapsed = self._step + 1, self._read, self._take_elapsed()
+
+        def apply(tx: Transaction) -> View:
+            run = self._owned(tx)
+            if run.step < step:
+                _apply(tx, run, step, elapsed, staged)
+                if unless_stale and run.interruptions != read:
+                    run.superseded_step = step
+                else:
+                    for change in changes:
+                        apply_change(tx, run, change)
+            return run, tx.session_of(run)
+
+        return Write(point, apply, self.run.key, None, None, (self.run, self.session), self._alone)
+
+    def _adopt(self, write: Write[View]) -> None:
+        self.run, self.session = write.value
+        self._step += 1
+        self._alone, self._history = write.trust_view, None
+
+    def _applied(self) -> bool:
+        self._heard = max(self._heard, self.run.interruptions)
+        return self.run.superseded_step != self._step
 
     def _take_elapsed(self) -> float:
         since, self._counted_until = self._counted_until, time.monotonic()

@@ -3,7 +3,7 @@
 import attrs
 
 from appliance.domain.budgets import Budget, Quote, Shortfall, admit
-from appliance.domain.events import Event, Kind, timestamp
+from appliance.domain.events import timestamp
 from appliance.domain.usage import Tokens
 from appliance.storage.database import Locked
 from appliance.storage.rows import DayRow, Reservation, RunRow, decode_day, name_of, new_key
@@ -18,17 +18,14 @@ def reserve(tx: Transaction, run: RunRow, quote: Quote, budget: Budget, daily: B
     if daily and isinstance(verdict, Quote):
         day = _day(tx, _today(tx, run))
         limits = day.raised.over(daily) if day.raised else daily
-        verdict = admit(verdict, limits, day.usage, day.usage.seconds, day.held_tokens, day.held_usd)
+        verdict = admit(verdict, limits, day.usage, day.usage.seconds, day.held)
     if isinstance(verdict, Shortfall):
         run.shortfall = attrs.evolve(verdict, daily=day is not None)
         return
     run.shortfall = None
     run.reservation = Reservation(verdict, tx.now, day.name if day else None)
-    run.usage = run.usage.with_calls(1)
     if day:
-        day.usage = day.usage.with_calls(1)
         _hold(tx, day, verdict, 1)
-    _announce_calls(tx, run)
 
 
 def withdraw(tx: Transaction, run: RunRow) -> None:
@@ -36,12 +33,8 @@ def withdraw(tx: Transaction, run: RunRow) -> None:
     if (reservation := run.reservation) is None:
         return
     run.reservation = None
-    run.usage = run.usage.with_calls(-1)
     if reservation.day:
-        day = _day(tx, reservation.day)
-        day.usage = day.usage.with_calls(-1)
-        _hold(tx, day, reservation.quote, -1)
-    _announce_calls(tx, run)
+        _hold(tx, _day(tx, reservation.day), reservation.quote, -1)
 
 
 def settle(tx: Transaction, run: RunRow, tokens: Tokens | None = None, *, estimated: bool = False) -> None:
@@ -72,13 +65,8 @@ def raise_limits(tx: Transaction, run: RunRow, budget: Budget, *, daily: bool) -
     tx.save(account)
 
 
-def _announce_calls(tx: Transaction, run: RunRow) -> None:
-    tx.emit(run, Event(Kind.TASK_UPDATED, run.turn + 1, {"usage": {run.id: {"calls": run.usage.calls}}}))
-
-
 def _hold(tx: Transaction, day: DayRow, quote: Quote, sign: int) -> None:
-    day.held_tokens += sign * quote.tokens
-    day.held_usd = max(0.0, day.held_usd + sign * quote.usd) if day.held_tokens else 0.0
+    day.held = day.held.changed(quote, sign)
     tx.save(day)
 
 

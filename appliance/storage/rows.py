@@ -11,7 +11,7 @@ from typing import ClassVar
 import attrs
 import msgspec
 
-from appliance.domain.budgets import Budget, Quote, Shortfall
+from appliance.domain.budgets import NOTHING_HELD, Budget, Held, Quote, Shortfall
 from appliance.domain.deliveries import Topic
 from appliance.domain.requests import AGENT_KIND, Identity
 from appliance.domain.runs import ENDED, DeliveryStatus, Result, RunState, Status
@@ -219,8 +219,7 @@ class DayRow(StoredRow):
     table = _table("days", fixed="name:text")
     name: str
     usage: Usage = Usage()
-    held_tokens: int = 0
-    held_usd: float = 0.0
+    held: Held = NOTHING_HELD
     raised: Budget | None = None
 
     def fixed(self) -> Row:

@@ -6,7 +6,6 @@ import math
 import queue
 import re
 import sqlite3
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,11 +17,17 @@ from appliance.domain.codec import to_json
 from appliance.domain.errors import ConfigurationError, Unavailable
 from appliance.storage import schema
 from appliance.storage.database import Access, Contended, Row, Table, ToolFailed, TransactionEnded
+from appliance.storage.sqlite_driver import Driver
 
 TOOL_TIME_LIMIT = 5.0
 _BUSY_TIMEOUT = 0.5
 _OPEN_TIMEOUT = 60.0
 _POLL_INTERVAL = 0.1
+_WRITER_SETTINGS = (
+    *("synchronous = full", "fullfsync = on", "foreign_keys = on"),
+    # The same few pages change in every commit, and fewer checkpoints copy them less often.
+    *("wal_autocheckpoint = 4000", "cache_size = -16000", "temp_store = memory"),
+)
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
 
@@ -43,27 +48,13 @@ def _passing(error: BaseException) -> Unavailable | None:
     return None
 
 
-class _Driver(sqlite3.Connection):
-    """The driver's connection, which a tool cannot close while it has it."""
-
-    lent = False
-
-    def close(self) -> None:
-        if self.lent:
-            raise TransactionEnded
-        super().close()
-
-
 class SQLiteConnection:
     def __init__(self, driver: sqlite3.Connection, access: Access) -> None:
         self._driver = driver
-        self._cursor = driver.cursor()
-        self._cursor.row_factory = None
+        self._cursor = sqlite3.Cursor(driver)
         # The comment keeps a tool's statements from being served, unchecked, from the statement cache.
         self._begin = "begin -- lingxi" if access is Access.READ else "begin immediate -- lingxi"
-        self._lent = False
         self.begin_next = False
-        self.revoked = False
 
     @property
     def in_transaction(self) -> bool:
@@ -106,19 +97,18 @@ class SQLiteConnection:
 
     def run_tool(self, tool: Callable[[Any], None], timeout: float) -> None:
         driver = self._driver
-        assert isinstance(driver, _Driver)
+        assert isinstance(driver, Driver)
         self.query("savepoint lingxi_tool -- lingxi")
-        self._lent = driver.lent = True
+        driver.lent = True
         try:
             try:
                 tool(driver)
             finally:
-                self._lent = driver.lent = False
-                driver.row_factory, driver.text_factory = None, str
+                driver.take_back()
             if not driver.in_transaction:
                 raise TransactionEnded
         except BaseException as error:
-            if not self.revoked and driver.in_transaction:
+            if driver.in_transaction:
                 self.script("rollback to lingxi_tool -- lingxi;\nrelease lingxi_tool -- lingxi")
             if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_AUTH:
                 raise ToolFailed from TransactionEnded()
@@ -128,26 +118,12 @@ class SQLiteConnection:
             raise ToolFailed from error
         self.query("release lingxi_tool -- lingxi")
 
-    def authorize(self, operation: int, first: str | None, second: str | None, *_: str | None) -> int:
-        controls = operation == sqlite3.SQLITE_TRANSACTION or (
-            operation == sqlite3.SQLITE_SAVEPOINT and second == "lingxi_tool"
-        )
-        return sqlite3.SQLITE_DENY if self._lent and controls else sqlite3.SQLITE_OK
-
     def start_over(self) -> None:
         raise NotImplementedError("with one writer, nothing that was read can be stale")
 
     def revoke(self) -> None:
-        self.revoked = True
-        self._driver.interrupt()
-        revoker = threading.get_ident()
-        # Setting an authorizer also expires the statements that the tool has prepared.
-        self._driver.set_authorizer(
-            lambda *_: sqlite3.SQLITE_OK if threading.get_ident() == revoker else sqlite3.SQLITE_DENY
-        )
-        while self._driver.in_transaction:
-            with contextlib.suppress(sqlite3.OperationalError):
-                self._driver.rollback()
+        assert isinstance(self._driver, Driver)
+        self._driver.revoke()
 
 
 @contextlib.contextmanager
@@ -181,7 +157,7 @@ class SQLite:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._closed = False
-        self._idle = {access: queue.SimpleQueue[tuple[_Driver, SQLiteConnection]]() for access in Access}
+        self._idle = {access: queue.SimpleQueue[tuple[Driver, SQLiteConnection]]() for access in Access}
 
     @contextlib.contextmanager
     def connect(self, access: Access) -> Iterator[SQLiteConnection]:
@@ -194,28 +170,28 @@ class SQLite:
             yield connection
         finally:
             try:
-                if not connection.revoked:
-                    connection.rollback()
-                    reusable = not self._closed
+                connection.rollback()
+                reusable = not (self._closed or driver.revoked)
             finally:
                 if reusable:
                     self._idle[access].put((driver, connection))
                 else:
-                    driver.close()
+                    sqlite3.Connection.close(driver)
 
-    def _open(self, access: Access) -> tuple[_Driver, SQLiteConnection]:
+    def _open(self, access: Access) -> tuple[Driver, SQLiteConnection]:
         # The driver's implicit BEGIN stays on. The authorizer refuses it, so a tool whose statement
         # aborted the transaction cannot go on writing outside one.
         try:
-            driver = sqlite3.connect(self._path, _BUSY_TIMEOUT, check_same_thread=False, factory=_Driver)
+            driver = sqlite3.connect(self._path, _BUSY_TIMEOUT, check_same_thread=False, factory=Driver)
         except sqlite3.Error as error:
             raise _passing(error) or error from None
         connection = SQLiteConnection(driver, access)
         if access is Access.READ:
             connection.query("pragma query_only = on")
         else:
-            connection.script("pragma synchronous = full;\npragma fullfsync = on;\npragma foreign_keys = on")
-            driver.set_authorizer(connection.authorize)
+            for setting in _WRITER_SETTINGS:
+                connection.query(f"pragma {setting}")
+            driver.set_authorizer(driver.authorize)
         return driver, connection
 
     def prepare(self) -> None:

@@ -1,6 +1,7 @@
 """Storage as Trio sees it: `write` an operation, `read` with a query, and a feed of what happened."""
 
 import contextlib
+import math
 import random
 from collections.abc import AsyncIterator, Callable
 from typing import Concatenate, ParamSpec, TypeVar
@@ -9,12 +10,13 @@ import trio
 
 from appliance.domain.errors import Unavailable
 from appliance.domain.logs import log
-from appliance.storage.committer import Committer, Point, Write
+from appliance.storage.committer import Committer
 from appliance.storage.database import Access, Connection, Contended, Database, database_for
 from appliance.storage.feed import Feed
 from appliance.storage.rows import RunRow
 from appliance.storage.tasks import Signal, open_services
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Outcomes, Point, Write
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -23,7 +25,7 @@ P = ParamSpec("P")
 PATIENCE = 30.0
 POLL_INTERVAL = 1.0
 _HINT_INTERVAL = 0.02
-_TOOL_WATCH_INTERVAL = 0.05
+_TOOL_WATCH_INTERVAL = 0.025
 _READERS = 4
 
 
@@ -31,9 +33,10 @@ class Store:
     def __init__(self, database: Database, receivers: tuple[str, ...]) -> None:
         self.database = database
         self.feed = Feed()
-        self._journal = self._tools = Committer(database, Access.WRITE, receivers, self.feed.publish)
-        if database.tool_connections:
-            self._tools = Committer(database, Access.TOOL, receivers, self.feed.publish)
+        self._outcomes = Outcomes(self.feed)
+        self._journal = Committer(database, receivers, self._outcomes)
+        self._tools = self._journal.for_tools
+        self._tools_in_flight = 0
         self._tool_submitted = Signal()
         self._readers = trio.CapacityLimiter(_READERS)
         self._outage: str | None = None
@@ -45,6 +48,10 @@ class Store:
             try:
                 value = await self._journal.submit(write)
             except Unavailable as error:
+                if write.tool:
+                    raise
+                # It may have committed.
+                write.view = None
                 backoff = backoff or _Backoff(patience)
                 await self._pause(backoff, error)
             else:
@@ -65,9 +72,14 @@ class Store:
                 nursery.start_soon(apply, key, change)
 
     async def transact(self, write: Write[T]) -> T:
-        """Commit a tool's writes with an operation. Tried once."""
+        """Commit an operation, and then the tool that its `then` gives it. The tool is tried once."""
+        self._tools_in_flight += 1
+        self._tools.staff_for(self._tools_in_flight)
         self._tool_submitted.set()
-        return await self._tools.submit(write)
+        try:
+            return await self.write(write, math.inf)
+        finally:
+            self._tools_in_flight -= 1
 
     async def read(self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         def on_thread() -> T:
@@ -92,10 +104,13 @@ class Store:
 
     async def _watch_tools(self) -> None:
         while True:
-            await self._tool_submitted.wait()
-            while self._tools.busy_with_tools:
-                await trio.sleep(_TOOL_WATCH_INTERVAL)
-                await self._tools.abandon_overdue_tools()
+            if not self._tools_in_flight:
+                # A tool may still be running for a run that was cancelled.
+                with trio.move_on_after(POLL_INTERVAL):
+                    await self._tool_submitted.wait()
+            await trio.sleep(_TOOL_WATCH_INTERVAL)
+            self._outcomes.deliver()
+            await self._tools.abandon_overdue_tools()
 
     async def _announce(self) -> None:
         """Coalesced, and after the commit: a notifying commit takes a lock on the whole cluster."""

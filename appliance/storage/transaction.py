@@ -2,8 +2,8 @@
 
 The rules for an operation:
 
-- A run and its waits change only under the lock of their session, and with an event in its journal. So
-  whoever finds a session's seq unchanged knows that its rows are unchanged.
+- A run and its waits change only under the lock of their session. Anyone but the run's own worker also
+  adds an event, so a worker that finds the session's seq unchanged knows that its rows are unchanged.
 - Locks are taken in this order: sessions with their runs, then a tenant's day.
 - Refuse before you write. An operation that raises after a write costs its batch a replay.
 """

@@ -10,10 +10,10 @@ from appliance.domain.requests import Permission
 from appliance.domain.runs import Result
 from appliance.domain.waits import Wait, WaitKind
 from appliance.storage import claims, endings, ledger, waits
-from appliance.storage.committer import Point
 from appliance.storage.lease import Change, Lease, apply_change
 from appliance.storage.rows import RunRow
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Point
 from appliance.tools.context import RunContext
 from appliance.worker.conversation import Conversation
 

@@ -3,7 +3,6 @@
 Transient failures are retried, then the fallback is tried, and then the run is deferred.
 """
 
-import contextlib
 import functools
 import math
 import random
@@ -20,17 +19,20 @@ from appliance.domain.messages import Message, ToolSpec
 from appliance.domain.usage import Tokens
 from appliance.models.model import Failure, Model, ModelError, Prompt, Reply
 from appliance.storage import ledger
-from appliance.storage.committer import Point
+from appliance.storage.endings import settle_abandoned_attempt
 from appliance.storage.feed import Draft
 from appliance.storage.lease import Change
 from appliance.storage.rows import RunRow
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Point
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.outputs import describe
 
 BYTES_PER_TOKEN = 3
 # A provider that asks for a longer pause is down for now, as far as a worker slot is concerned.
 _LONGEST_PAUSE = 20.0
+# Providers time out long before this, and a deadline is not free.
+_FAR_OFF = 3 * 3600
 _SHORTEST_DEFERRAL = 5.0
 _LONGEST_DEFERRAL = 900.0
 
@@ -72,6 +74,7 @@ class Attempts:
         self._lease = run.lease
         self.models = run.equipment.models_for(run.terms.agent)
         self._reserved_ahead = False
+        self._timed = False
 
     def reserve_ahead(self, size: Size) -> Change:
         """The next attempt's reservation, to share an earlier commit."""
@@ -116,32 +119,49 @@ class Attempts:
         if isinstance(quote, Stop):
             return quote
         lease, turn = self._lease, self._run.conversation.turn + 1
-        seconds = self._run.budget.seconds
+        prompt = Prompt(question.messages, question.tools, quote.output_tokens)
         slots = self._run.equipment.provider_slots.get(model.profile.provider)
         started = None
-        with Draft(lease.store.feed, lease.run) as draft:
-            try:
-                with lease.until_interrupted(math.inf if seconds is None else seconds - lease.seconds):
-                    async with slots or contextlib.nullcontext():
-                        started = time.monotonic()
-                        prompt = Prompt(question.messages, question.tools, quote.output_tokens)
-                        reply = await model.generate(prompt, draft.add if question.public else _ignore)
-                    tokens = reply.tokens or _estimate(quote, reply)
-                    answered = Answered(reply, model, round((time.monotonic() - started) * 1000), tokens)
-                    if not (reply.truncated and quote.output_tokens < self._output_limit(model, question)):
-                        return answered
-                    lease.stage(answered.settlement(Kind.ERROR, turn, _failure(lease.run, "The budget cut the reply.")))
-                    return None
-            except Exception as raised:
-                error = raised if isinstance(raised, ModelError) else ModelError(describe(raised), Failure.REJECTED)
-                patch = _failure(lease.run, str(error))
-                lease.stage(functools.partial(_settle, error.tokens, False, Kind.ERROR, turn, patch))
-                return error
-        if started is None:
-            lease.stage(ledger.withdraw)
-        else:
-            lease.stage(functools.partial(_settle, None, True, Kind.TASK_UPDATED, turn, {}))
-        return Stop.STALE if lease.stale else None
+        try:
+            with self, Draft(lease.store.feed, lease.run) as draft:
+                if slots:
+                    await slots.acquire()
+                try:
+                    started = time.monotonic()
+                    reply = await model.generate(prompt, draft.add if question.public else _ignore)
+                finally:
+                    if slots:
+                        slots.release()
+        except Exception as raised:
+            error = raised if isinstance(raised, ModelError) else ModelError(describe(raised), Failure.REJECTED)
+            lease.stage(functools.partial(_settle, error.tokens, False, Kind.ERROR, turn, _failure(lease.run, error)))
+            return Stop.STALE if lease.reading.cancel_called else error
+        except BaseException:
+            lease.stage(ledger.withdraw if started is None else settle_abandoned_attempt)
+            raise
+        duration_ms = round((time.monotonic() - started) * 1000)
+        answered = Answered(reply, model, duration_ms, reply.tokens or _estimate(quote, reply))
+        if lease.reading.cancel_called:
+            lease.stage(answered.settlement(Kind.TASK_UPDATED, turn, {}))
+            return Stop.STALE
+        if reply.truncated and quote.output_tokens < self._output_limit(model, question):
+            lease.stage(answered.settlement(Kind.ERROR, turn, _failure(lease.run, "The budget cut the reply.")))
+            return None
+        return answered
+
+    def __enter__(self) -> None:
+        """Within this, a revision or the end of the time budget sends the run back to its journal."""
+        lease, seconds = self._lease, self._run.budget.seconds
+        lease.interruptible = True
+        if seconds is not None and (left := seconds - lease.seconds) < _FAR_OFF:
+            lease.reading.deadline = trio.current_time() + left
+            self._timed = True
+        lease.hear_of(0)
+
+    def __exit__(self, *_: object) -> None:
+        self._lease.interruptible = False
+        if self._timed:
+            self._lease.reading.deadline = math.inf
 
     async def _reserve(self, model: Model, question: Question) -> Quote | Stop:
         lease = self._lease
@@ -158,7 +178,8 @@ class Attempts:
             assert lease.run.shortfall is not None
             if not lease.run.shortfall.passing:
                 return await self._run.park_for_budget(lease.run.shortfall)
-            await self._pause(random.uniform(0.05, 0.2))
+            if not await self._pause(random.uniform(0.05, 0.2)):
+                return Stop.STALE
 
     def _reservation(self, model: Model, size: Size, max_output_tokens: int | None) -> Change:
         worst = min(size.worst, model.profile.context_window or size.worst)
@@ -173,9 +194,9 @@ class Attempts:
 
     async def _pause(self, seconds: float) -> bool:
         await self._lease.flush()
-        with self._lease.until_interrupted():
+        with self:
             await trio.sleep(seconds)
-        return not self._lease.stale
+        return not self._lease.reading.cancel_called
 
 
 def _output_room(model: Model, size: Size, wanted: int | None) -> int:
@@ -194,10 +215,11 @@ def _estimate(quote: Quote, reply: Reply) -> Tokens:
     return Tokens(quote.likely_input_tokens, min(1 + written // BYTES_PER_TOKEN, quote.output_tokens))
 
 
-def _failure(run: RunRow, message: str) -> dict[str, Any]:
+def _failure(run: RunRow, cause: object) -> dict[str, Any]:
     assert run.reservation is not None
-    record = {"run_id": run.id, "attempt": run.usage.calls, "model": run.reservation.quote.model, "message": message}
-    return {"errors": {f"{run.id}.{run.usage.calls}": record}}
+    attempt = run.usage.calls + 1
+    record = {"run_id": run.id, "attempt": attempt, "model": run.reservation.quote.model, "message": str(cause)}
+    return {"errors": {f"{run.id}.{attempt}": record}}
 
 
 def _settle(

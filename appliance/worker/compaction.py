@@ -10,7 +10,7 @@ from appliance.domain.events import Event, Kind
 from appliance.domain.messages import Message
 from appliance.models.model import Model
 from appliance.storage import journal
-from appliance.storage.committer import Point
+from appliance.storage.writes import Point
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.attempts import BYTES_PER_TOKEN, Answered, Attempts, Question, Size
 from appliance.worker.conversation import Conversation, Passage, size_of

@@ -14,10 +14,11 @@ from appliance.domain.events import Event, Kind, receipt_event
 from appliance.domain.logs import log
 from appliance.domain.requests import is_id
 from appliance.storage import answers, pages
-from appliance.storage.committer import Point, ToolTimedOut, Write
+from appliance.storage.committer import ToolTimedOut
 from appliance.storage.database import ToolFailed
 from appliance.storage.lease import AlreadyCommitted, Change, apply_change
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Point, Write
 from appliance.tools.calling import call
 from appliance.worker import builtin
 from appliance.worker.active import ActiveRun, Stop
@@ -36,14 +37,14 @@ _RETRY_PAUSE = 0.05
 
 async def execute(run: ActiveRun, group: list[Allowed], then: Then | None) -> Stop | None:
     """One action, or several reads."""
+    allowed = group[0]
+    if allowed.tool.effect is Effect.TRANSACTION:
+        return await _transact(run, allowed, then)
     if not await _commit_intent(run, group):
         return Stop.STALE
     if len(group) > 1:
         await _read_side_by_side(run, group)
         return None
-    [allowed] = group
-    if allowed.tool.effect is Effect.TRANSACTION:
-        return await _transact(run, allowed, then)
     if allowed.tool.effect is Effect.READ:
         await _commit_receipt(run, allowed, await _read(run, allowed), then)
         return None
@@ -67,7 +68,7 @@ async def _commit_intent(run: ActiveRun, group: list[Allowed]) -> bool:
         changes, window = [], window * 2
 
 
-def _intent(run: ActiveRun, allowed: Allowed, latest_start: float) -> Event:
+def _intent(run: ActiveRun, allowed: Allowed, latest_start: float = 0.0) -> Event:
     action, tool = allowed.action, allowed.tool
     record: dict[str, Any] = {"status": ActionStatus.RUNNING, "effect": tool.effect, "permission": allowed.evaluation}
     if tool.effect is Effect.EXTERNAL:
@@ -102,7 +103,8 @@ async def _transact(run: ActiveRun, allowed: Allowed, then: Then | None) -> Stop
         return changes
 
     try:
-        await run.lease.transact(in_transaction, limit)
+        if not await run.lease.transact([*withdraw_request(run, action), _intent(run, allowed)], in_transaction, limit):
+            return Stop.STALE
     except ToolFailed as failure:
         problem = f"{_report(run, allowed, failure.__cause__ or failure)} Nothing was saved."
     except ToolTimedOut:

@@ -10,16 +10,16 @@ import trio
 from appliance.control.plane import ControlPlane
 from appliance.domain.errors import ConfigurationError, InvalidRequest, Unavailable
 from appliance.domain.logs import log
-from appliance.domain.requests import AGENT_KIND
+from appliance.domain.requests import AGENT_KIND, Identity
 from appliance.domain.runs import Result, RunState, Status
 from appliance.models.model import Model
 from appliance.models.providers import connect
 from appliance.models.settings import ModelSettings
 from appliance.storage import claims, endings, states
-from appliance.storage.committer import Point, Write
 from appliance.storage.lease import FencedOut, Lease
 from appliance.storage.rows import Lane, RunRow
 from appliance.storage.tasks import Signal, open_services, supervise
+from appliance.storage.writes import Point, Write
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.agent import AgentLoop
 from appliance.worker.conversation import Conversation
@@ -53,12 +53,18 @@ class Worker:
         self._woken = Signal()
         self._elsewhere = Signal()
         self._was_full = False
+        self._only_session: int | None = None
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Claim and execute runs until cancelled."""
         async with trio.open_nursery() as nursery:
             task_status.started()
             await supervise(functools.partial(self._keep_claiming, nursery))
+
+    async def serve_session(self, identity: Identity, session_id: str) -> None:
+        """Like `serve`, but this worker leaves every other session's runs alone."""
+        self._only_session = (await self._store.read(states.find_session, identity, session_id)).key
+        await self.serve()
 
     async def run_next(self) -> RunState | None:
         """Execute the next run that is ready until it ends, parks or is deferred. None if there is none."""
@@ -89,7 +95,14 @@ class Worker:
         return await self._claim_from(Lane.READY, limit)
 
     async def _claim_from(self, lane: Lane, limit: int) -> list[Lease]:
-        claim = functools.partial(claims.claim, worker=self._presence.id, kinds=self._kinds, lane=lane, limit=limit)
+        claim = functools.partial(
+            claims.claim,
+            worker=self._presence.id,
+            kinds=self._kinds,
+            lane=lane,
+            limit=limit,
+            session=self._only_session,
+        )
         leases = [
             Lease(self._store, claimed) for claimed in await self._store.write(Write(Point.CLAIM, claim), math.inf)
         ]
@@ -128,10 +141,11 @@ class Worker:
         while stop is Stop.STALE:
             history = await lease.history()
             run = ActiveRun(self._equipment, lease, Conversation(lease.run, history))
-            if processor := self._processors.get(lease.run.kind):
-                stop = await process(run, processor)
-            else:
-                stop = await AgentLoop(run).run()
+            with trio.CancelScope() as lease.reading:
+                if processor := self._processors.get(lease.run.kind):
+                    stop = await process(run, processor)
+                else:
+                    stop = await AgentLoop(run).run()
 
     async def _fail(self, lease: Lease, crash: ExceptionGroup[Exception]) -> None:
         if isinstance(cause := crash.exceptions[0], InvalidRequest):

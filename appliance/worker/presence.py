@@ -15,8 +15,8 @@ import trio
 
 from appliance.domain.logs import log
 from appliance.storage import claims
-from appliance.storage.committer import Point, Write
 from appliance.storage.store import POLL_INTERVAL, Store
+from appliance.storage.writes import Point, Write
 
 _RENEWALS_PER_LEASE = 5
 

@@ -6,7 +6,7 @@ from appliance.domain.actions import Action, ActionStatus, Receipt
 from appliance.domain.events import Event, Kind
 from appliance.domain.logs import log
 from appliance.domain.waits import reconciliation_of
-from appliance.storage.committer import Point
+from appliance.storage.writes import Point
 from appliance.worker import gate
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.outputs import as_text, within_limit
