@@ -32,6 +32,12 @@ class Reasoning:
 
 
 @attrs.frozen
+class Image:
+    media_type: str
+    data: bytes = attrs.field(repr=False)
+
+
+@attrs.frozen
 class Message:
     """One message. A `system` message after the first is a note from the runtime or the product."""
 
@@ -42,3 +48,5 @@ class Message:
     # For role `tool`: the call that this answers, and whether it failed.
     call_id: str = ""
     failed: bool = False
+    # On a `user` or `tool` message.
+    images: tuple[Image, ...] = ()

@@ -12,7 +12,7 @@ from appliance.domain.codec import digest
 from appliance.domain.errors import ConfigurationError
 from appliance.domain.messages import ToolSpec
 from appliance.tools.context import ToolContext
-from appliance.tools.signature import Signature, hook_caller
+from appliance.tools.signature import Parser, Signature, hook_caller
 
 DEFAULT_TIMEOUT = 120.0
 
@@ -35,11 +35,13 @@ class Options(TypedDict, total=False):
 class Tool:
     """A function that an agent may call. Calling it directly calls the function."""
 
-    def __init__(self, function: Function, **options: Unpack[Options]) -> None:
+    def __init__(self, function: Function, parser: Parser | None = None, /, **options: Unpack[Options]) -> None:
+        """`parser` is for a tool whose arguments are described by something other than its signature."""
         functools.update_wrapper(self, function)
         self.function = function
         self.name: str = options.get("name") or getattr(function, "__name__", "")
         try:
+            self.signature = parser or Signature(function)
             self._configure(options)
         except (TypeError, ValueError) as error:
             raise ConfigurationError(f"the tool `{self.name}`: {error}") from None
@@ -66,7 +68,6 @@ class Tool:
             raise TypeError("a transactional tool is a plain function, because ctx.db is a blocking connection")
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise TypeError("a tool returns its result; it cannot be a generator")
-        self.signature = Signature(self.function)
         approval = options.get("approval", False)
         self.approval: bool | Hook = self._hook("approval", approval) if callable(approval) else bool(approval)
         self.authorize, self.preview, self.reconcile = (

@@ -5,13 +5,22 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from appliance.tools.context import ToolContext
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+class Parser(Protocol):
+    takes_context: bool
+    names: list[str]
+    schema: dict[str, Any]
+
+    def parse(self, arguments: object) -> dict[str, Any]:
+        """The function's keyword arguments. Raises msgspec.ValidationError."""
 
 
 class Signature:
@@ -36,7 +45,6 @@ class Signature:
         self.schema.pop("title", None)
 
     def parse(self, arguments: object) -> dict[str, Any]:
-        """Raises msgspec.ValidationError."""
         # A copy, so that a tool which changes its arguments does not change the history.
         return msgspec.structs.asdict(msgspec.json.decode(msgspec.json.encode(arguments), type=self._struct))
 
