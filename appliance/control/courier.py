@@ -11,12 +11,13 @@ import attrs
 import trio
 
 from appliance.domain.deliveries import Delivery
+from appliance.domain.errors import positive
 from appliance.domain.logs import log
 from appliance.storage import outbox
-from appliance.storage.committer import Point, Write
 from appliance.storage.outbox import Dispatch
 from appliance.storage.store import Store
-from appliance.storage.tasks import Signal
+from appliance.storage.tasks import Signal, supervise
+from appliance.storage.writes import Point, Write
 from appliance.tools.calling import call
 
 Receiver = Callable[[Delivery], Awaitable[object]]
@@ -30,10 +31,10 @@ _LEASE = 6.0
 class Retries:
     """The pause doubles from `first_delay` to `longest_delay`. By default they go on for about a day."""
 
-    attempts: int = 36
-    first_delay: float = 1.0
-    longest_delay: float = 3600.0
-    timeout: float = 30.0
+    attempts: int = attrs.field(default=36, validator=positive)
+    first_delay: float = attrs.field(default=1.0, validator=positive)
+    longest_delay: float = attrs.field(default=3600.0, validator=positive)
+    timeout: float = attrs.field(default=30.0, validator=positive)
 
     def pause_after(self, failures: int) -> float | None:
         if failures >= self.attempts:
@@ -62,19 +63,22 @@ class Courier:
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            while True:
-                room = _IN_FLIGHT - self._in_flight
-                due_at = await self._store.read(outbox.next_due, self._name) if room else None
-                if due_at is not None and due_at <= time.time():
-                    take = functools.partial(outbox.take, receiver=self._name, limit=room, lease=_LEASE)
-                    dispatches = await self._store.write(Write(Point.DISPATCH, take), math.inf)
-                    for dispatch in dispatches:
-                        self._in_flight += 1
-                        nursery.start_soon(self._deliver, dispatch)
-                    if dispatches:
-                        continue
-                with trio.move_on_after(math.inf if due_at is None else max(due_at - time.time(), 0.01)):
-                    await self._woken.wait()
+            await supervise(functools.partial(self._keep_dispatching, nursery))
+
+    async def _keep_dispatching(self, nursery: trio.Nursery) -> None:
+        while True:
+            room = _IN_FLIGHT - self._in_flight
+            due_at = await self._store.read(outbox.next_due, self._name) if room else None
+            if due_at is not None and due_at <= time.time():
+                take = functools.partial(outbox.take, receiver=self._name, limit=room, lease=_LEASE)
+                dispatches = await self._store.write(Write(Point.DISPATCH, take), math.inf)
+                for dispatch in dispatches:
+                    self._in_flight += 1
+                    nursery.start_soon(self._deliver, dispatch)
+                if dispatches:
+                    continue
+            with trio.move_on_after(math.inf if due_at is None else max(due_at - time.time(), 0.01)):
+                await self._woken.wait()
 
     async def _deliver(self, dispatch: Dispatch) -> None:
         try:

@@ -1,6 +1,7 @@
 """Errors, shaped by who must act. Each has a stable code and a message that names the remedy."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 
 class ApplianceError(Exception):
@@ -54,3 +55,9 @@ class ToolError(Exception):
 
 class OutcomeUnknown(Exception):
     """The tool cannot tell whether its effect happened, as when a reply was lost."""
+
+
+def positive(_: object, field: Any, value: Any) -> None:
+    """An attrs validator for a setting that is a number, or a table of numbers."""
+    if not all(0 < number <= 1e9 for number in (value.values() if isinstance(value, Mapping) else [value])):
+        raise ConfigurationError(f"{field.name} must be above 0 and at most 1e9, not {value!r}")

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from appliance.domain.codec import well_formed
 from appliance.domain.errors import Conflict
 from appliance.domain.usage import Usage
 from appliance.domain.waits import Wait
@@ -98,7 +99,7 @@ class Result:
 
     @classmethod
     def failure(cls, code: str, message: str) -> "Result":
-        return cls(Outcome(Goal.BLOCKED), error=RunError(code, message))
+        return cls(Outcome(Goal.BLOCKED), error=RunError(code, well_formed(message)))
 
 
 @attrs.frozen

@@ -16,7 +16,7 @@ _RESERVED_FIELDS = ("model", "messages", "system", "tools", "n", "max_tokens", "
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 
-_NO_MODEL = """No model is set. Set one of:
+NO_MODEL = """No model is set. Set one of:
   LINGXI_MODEL=gpt-5 and OPENAI_API_KEY
   LINGXI_MODEL=claude-sonnet-4-5 and ANTHROPIC_API_KEY
   LINGXI_MODEL=NAME and LINGXI_MODEL_BASE_URL=http://localhost:8080/v1 for an OpenAI-compatible server,
@@ -81,7 +81,7 @@ def settings_from_environment(environ: Mapping[str, str], base: ModelSettings | 
     """The default model: the LINGXI_MODEL variables over `base`, which is from the configuration file."""
     name = _read(environ, "LINGXI_MODEL") or (base.name if base else None)
     if name is None:
-        raise ConfigurationError(_NO_MODEL)
+        raise ConfigurationError(NO_MODEL)
     base = base or ModelSettings(name)
     typed_url = _read(environ, "LINGXI_MODEL_BASE_URL")
     base_url = typed_url or base.base_url

@@ -1,6 +1,7 @@
 """What closes a wait: an answer, its deadline, or the late receipt that settles the question."""
 
 from appliance.domain.actions import ActionStatus, Receipt
+from appliance.domain.codec import to_json
 from appliance.domain.errors import Conflict
 from appliance.domain.events import Event, Kind, receipt_event
 from appliance.domain.runs import Result, RunState
@@ -26,7 +27,7 @@ def answer(tx: Transaction, run: RunRow, key: int, given: Answer, answered_by: s
     wait = row.wait
     overdue = wait.status is WaitStatus.OPEN and row.deadline is not None and row.deadline <= tx.now
     if overdue or wait.status is not WaitStatus.OPEN:
-        if wait.answer != given:
+        if to_json(wait.answer) != to_json(given):
             raise Conflict(_CLOSED[WaitStatus.EXPIRED if overdue else wait.status])
         return current_state(tx, run)
     waits.close(tx, run, row, WaitStatus.ANSWERED, given, answered_by)

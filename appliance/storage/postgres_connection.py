@@ -34,7 +34,7 @@ _PLANS = [
 ]
 _SETTINGS = {
     Access.READ: ["lock_timeout = '5s'", "idle_in_transaction_session_timeout = '30s'"],
-    Access.WRITE: ["synchronous_commit = on", "lock_timeout = '200ms'", _IDLE_LIMIT],
+    Access.WRITE: ["synchronous_commit = on", "lock_timeout = '50ms'", _IDLE_LIMIT],
     Access.TOOL: ["synchronous_commit = on", "lock_timeout = '10s'"],
 }
 _BEGIN = {

@@ -11,7 +11,7 @@ import trio
 from appliance.domain.errors import Unavailable
 from appliance.domain.logs import log
 from appliance.storage.committer import Committer
-from appliance.storage.database import Access, Connection, Contended, Database, database_for
+from appliance.storage.database import Access, Connection, Contended, Database, Locked, database_for
 from appliance.storage.feed import Feed
 from appliance.storage.rows import RunRow
 from appliance.storage.tasks import Signal, open_services
@@ -99,7 +99,7 @@ class Store:
             log.warning("the database is unavailable; retrying", cause=self._outage)
         if trio.current_time() > backoff.deadline:
             raise Unavailable(f"{error}. Try again later: it is safe to resend.") from None
-        backoff.delay = min(backoff.delay * 2, 0.05 if isinstance(error, Contended) else 0.5)
+        backoff.delay = min(backoff.delay * 2, 0.05 if isinstance(error, Locked) else 0.5)
         await trio.sleep(backoff.delay * random.uniform(0.5, 1))
 
     async def _watch_tools(self) -> None:

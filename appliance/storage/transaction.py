@@ -25,6 +25,9 @@ R = TypeVar("R", bound=StoredRow)
 # A run and its session, as of one of their commits.
 View = tuple[RunRow, SessionRow]
 
+# `updated_at` is indexed, so appends move it only this often.
+ACTIVITY_RESOLUTION = 5.0
+
 RUNS_WITH_SESSIONS = "select r.doc, s.doc, s.seq from lingxi.sessions s join lingxi.runs r on r.session = s.key"
 
 
@@ -180,6 +183,9 @@ class Transaction:
         session = self.sessions[run.session]
         session.seq += 1
         self._appended[id(session)] = session
+        if self.now - session.updated_at > ACTIVITY_RESOLUTION:
+            session.updated_at = self.now
+            self.save(session)
         self.news.events.append((session.key, session.seq, run.key, self.now, event.turn, event.kind, event.patch))
 
     def execute(self, sql: str, *rows: Sequence[object]) -> None:

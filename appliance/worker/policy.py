@@ -6,17 +6,12 @@ from typing import Any
 import attrs
 
 from appliance.domain.budgets import DEFAULT_BUDGET, Budget
-from appliance.domain.errors import ConfigurationError
+from appliance.domain.errors import positive
 from appliance.domain.waits import WaitKind
 from appliance.tools.context import ToolContext
 
 # Takes the context, the tool's name and its validated arguments. Plain or async.
 Rule = Callable[[ToolContext, str, dict[str, Any]], Any]
-
-
-def _positive(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-    if not all(0 < number <= 1e9 for number in (value.values() if isinstance(value, Mapping) else [value])):
-        raise ConfigurationError(f"{field.name} must be above 0 and at most 1e9, not {value!r}")
 
 
 def _over_default(budget: Budget) -> Budget:
@@ -28,18 +23,18 @@ class Limits:
     # For whatever neither the request, its agent nor its tenant sets.
     budget: Budget = attrs.field(default=DEFAULT_BUDGET, converter=_over_default)
     # Seconds until a wait expires, by kind. A kind that is not listed waits for ever.
-    wait_timeouts: Mapping[WaitKind, float] = attrs.field(factory=dict, validator=_positive)
+    wait_timeouts: Mapping[WaitKind, float] = attrs.field(factory=dict, validator=positive)
     # How long a dead worker's runs wait for another machine to take them.
-    lease_seconds: float = attrs.field(default=10.0, validator=_positive)
+    lease_seconds: float = attrs.field(default=10.0, validator=positive)
     # Attempts at one model before its fallback, and the first pause between them.
-    model_attempts: int = attrs.field(default=4, validator=_positive)
-    retry_seconds: float = attrs.field(default=0.5, validator=_positive)
+    model_attempts: int = attrs.field(default=4, validator=positive)
+    retry_seconds: float = attrs.field(default=0.5, validator=positive)
     # How long a provider outage may keep deferring a run before it fails.
-    outage_seconds: float = attrs.field(default=24 * 3600.0, validator=_positive)
+    outage_seconds: float = attrs.field(default=24 * 3600.0, validator=positive)
     # Longer tool output is cut, and the model can page through the whole.
-    output_characters: int = attrs.field(default=30_000, validator=_positive)
+    output_characters: int = attrs.field(default=30_000, validator=positive)
     # Identical failing turns in a row that stop a run.
-    repeated_failures: int = attrs.field(default=5, validator=_positive)
+    repeated_failures: int = attrs.field(default=5, validator=positive)
 
 
 @attrs.frozen(kw_only=True)

@@ -73,6 +73,8 @@ class Presence:
         ]
         await self._store.change_each(Point.REQUEUE, [*recoveries, *((key, claims.wake) for key in survey.due)])
         self.suspects = survey.suspects or bool(recoveries)
+        if self.suspects:
+            self._store.feed.hinted.set()
 
     async def leave(self) -> None:
         """Hand back whatever is still held, without counting it against the runs."""
