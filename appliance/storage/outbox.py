@@ -15,7 +15,7 @@ from appliance.domain.requests import Identity
 from appliance.domain.runs import DeliveryStatus, RunState
 from appliance.storage.database import Connection, Locked
 from appliance.storage.moves import mark_active
-from appliance.storage.rows import OutboxRow, RunRow, decode_outbox, decode_run, new_key
+from appliance.storage.rows import OutboxRow, RunRow, SessionRow, decode_outbox, decode_run, new_key
 from appliance.storage.states import current_state, find_run
 from appliance.storage.transaction import Transaction
 
@@ -96,9 +96,7 @@ def conclude(tx: Transaction, dispatch: Dispatch, error: str | None, retry_in: f
     if error is None:
         row.state = None
     session = tx.session_of(run)
-    session.undelivered[row.receiver] -= 1
-    mark_active(tx, session)
-    if session.undelivered[row.receiver]:
+    if _count(tx, session, row.receiver, -1):
         first = """
         select o.doc from lingxi.outbox o where session = ? and receiver = ? and status = 'pending'
         order by position limit 1"""
@@ -127,11 +125,16 @@ def list_deliveries(connection: Connection, identity: Identity, run_id: str) -> 
 def _line_up(tx: Transaction, run: RunRow, row: OutboxRow) -> None:
     session = tx.session_of(run)
     row.position = session.seq
-    session.undelivered[row.receiver] = session.undelivered.get(row.receiver, 0) + 1
-    mark_active(tx, session)
     tx.save(row)
-    if session.undelivered[row.receiver] == 1:
+    if _count(tx, session, row.receiver, 1) == 1:
         _make_due(tx, row)
+
+
+def _count(tx: Transaction, session: SessionRow, receiver: str, more: int) -> int:
+    pending = session.undelivered.get(receiver, 0) + more
+    session.undelivered = {**session.undelivered, receiver: pending}
+    mark_active(tx, session)
+    return pending
 
 
 def _make_due(tx: Transaction, row: OutboxRow) -> None:

@@ -1,6 +1,7 @@
 """The mutable rows. Each is a JSON document, beside copies of the fields that are searched.
 
 These are msgspec structs rather than attrs records, because every commit decodes and encodes them.
+A copy of a row shares its values, so replace a value and never change one in place.
 """
 
 import enum
