@@ -1,6 +1,8 @@
 """What closes a wait: an answer, its deadline, or the late receipt that settles the question."""
 
-from appliance.domain.actions import ActionStatus, Receipt
+import attrs
+
+from appliance.domain.actions import ActionStatus, Evaluation, Receipt
 from appliance.domain.codec import to_json
 from appliance.domain.errors import Conflict
 from appliance.domain.events import Event, Kind, receipt_event
@@ -9,7 +11,6 @@ from appliance.domain.waits import Answer, WaitKind, WaitStatus, receipt_for
 from appliance.storage import endings, ledger, rules, waits
 from appliance.storage.database import Connection
 from appliance.storage.journal import actions_in, turn_state
-from appliance.storage.moves import mark_active
 from appliance.storage.rows import RunRow, WaitRow, decode_wait
 from appliance.storage.states import current_state, open_waits
 from appliance.storage.transaction import Transaction
@@ -77,7 +78,7 @@ def accept_late_receipt(tx: Transaction, run: RunRow, fence: int, action_id: str
     if fence <= run.lost_fence or action.status is not ActionStatus.UNKNOWN:
         return False
     tx.emit(run, receipt_event(action_id, turn, receipt))
-    mark_active(tx, tx.session_of(run))
+    _close_gap(tx, run, action_id)
     for row in open_waits(tx, run):
         if row.wait.action_id == action_id:
             waits.close(tx, run, row, WaitStatus.VOID)
@@ -87,8 +88,23 @@ def accept_late_receipt(tx: Transaction, run: RunRow, fence: int, action_id: str
 
 
 def _give_receipt(tx: Transaction, run: RunRow, row: WaitRow) -> None:
-    if row.wait.action_id and (receipt := receipt_for(row.wait)):
-        tx.emit(run, receipt_event(row.wait.action_id, row.turn, receipt))
+    wait = row.wait
+    if wait.action_id and (receipt := receipt_for(wait)):
+        basis = f"denied by {wait.answered_by}" if wait.answer else "the approval expired"
+        permission = Evaluation(False, basis) if wait.kind is WaitKind.APPROVAL else None
+        tx.emit(run, receipt_event(wait.action_id, row.turn, receipt, permission))
+        _close_gap(tx, run, wait.action_id)
+
+
+def _close_gap(tx: Transaction, run: RunRow, action_id: str) -> None:
+    """An ended run's outcome stops doubting an action whose fate is now known."""
+    if run.result is None:
+        return
+    outcome = run.result.outcome
+    if (gaps := tuple(gap for gap in outcome.gaps if f"({action_id})" not in gap)) != outcome.gaps:
+        run.result = attrs.evolve(run.result, outcome=attrs.evolve(outcome, gaps=gaps))
+        tx.touch(run)
+        tx.emit(run, Event(Kind.TASK_UPDATED, 0, {"runs": {run.id: {"outcome": run.result.outcome}}}))
 
 
 def _wait(tx: Transaction, key: int) -> WaitRow:

@@ -10,12 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
+from appliance.domain.errors import ToolError
+
 if TYPE_CHECKING:
     import asyncio
 
 
 async def call(function: Callable[[], Any], *, on_asyncio: bool = False) -> Any:
     """If this is cancelled, a thread runs on unwatched: it cannot be killed."""
+    try:
+        return await _call(function, on_asyncio)
+    except (Exception, trio.Cancelled, KeyboardInterrupt, GeneratorExit, BaseExceptionGroup):
+        raise
+    except BaseException as error:
+        # SystemExit, or asyncio's CancelledError: one call's failure, not the worker's.
+        raise ToolError(f"{type(error).__name__}: {error}") from error
+
+
+async def _call(function: Callable[[], Any], on_asyncio: bool) -> Any:
     if inspect.iscoroutinefunction(function):
         result = function()
     else:

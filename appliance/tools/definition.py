@@ -61,7 +61,7 @@ class Tool:
         self.effect = Effect(effect)
         self.on_asyncio = loop == "asyncio"
         self.is_async = inspect.iscoroutinefunction(self.function)
-        self.timeout = float(options.get("timeout") or DEFAULT_TIMEOUT)
+        self.timeout = float(options.get("timeout", DEFAULT_TIMEOUT))
         if not 0 < self.timeout < math.inf:
             raise ValueError("timeout must be a positive, finite number of seconds")
         if self.is_async and self.effect is Effect.TRANSACTION:

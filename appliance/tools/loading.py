@@ -31,6 +31,8 @@ def _import(source: str) -> ModuleType:
         _search_also(Path.cwd())
         return importlib.import_module(source)
     path = Path(source).expanduser().resolve()
+    if (loaded := sys.modules.get(path.stem)) and Path(getattr(loaded, "__file__", None) or "").resolve() == path:
+        return loaded
     # Its own name lets its neighbours import it, unless that would hide another module.
     name = path.stem if path.stem.isidentifier() and _is_free(path) else f"_tools_{len(sys.modules)}"
     spec = importlib.util.spec_from_file_location(name, path)

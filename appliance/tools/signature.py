@@ -5,7 +5,8 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, Protocol
+from pathlib import PurePath
+from typing import Annotated, Any, Protocol
 
 import msgspec
 
@@ -37,16 +38,29 @@ class Signature:
         self.names = [name for name, _, _ in fields]
         self._struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         try:
-            schema = msgspec.json.schema(self._struct)
+            schema = msgspec.json.schema(self._struct, schema_hook=_schema_of)
         except TypeError as error:
-            usable = "use built-in types, Literal, enums, dataclasses, attrs classes or TypedDicts"
+            usable = "use built-in types, Literal, enums, dataclasses, attrs classes, TypedDicts or Pydantic models"
             raise TypeError(f"{str(error).partition(' - ')[0]}; {usable}") from None
+        self._decode = msgspec.json.Decoder(self._struct, dec_hook=_decode_as).decode
         self.schema = inline_references(schema)
         self.schema.pop("title", None)
 
     def parse(self, arguments: object) -> dict[str, Any]:
         # A copy, so that a tool which changes its arguments does not change the history.
-        return msgspec.structs.asdict(msgspec.json.decode(msgspec.json.encode(arguments), type=self._struct))
+        return msgspec.structs.asdict(self._decode(msgspec.json.encode(arguments)))
+
+
+def _schema_of(kind: Any) -> dict[str, Any]:
+    if issubclass(kind, PurePath):
+        return {"type": "string"}
+    if hasattr(kind, "model_json_schema"):
+        return inline_references(kind.model_json_schema())
+    raise NotImplementedError
+
+
+def _decode_as(kind: Any, value: Any) -> Any:
+    return kind(value) if issubclass(kind, PurePath) else kind.model_validate(value)
 
 
 def inline_references(schema: dict[str, Any]) -> dict[str, Any]:
@@ -61,7 +75,9 @@ def inline_references(schema: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(node, dict):
             return node
         if isinstance(reference := node.get("$ref"), str):
-            if (name := reference.removeprefix("#/$defs/")) in inside:
+            if (name := reference.removeprefix("#/$defs/")) not in definitions:
+                raise TypeError(f"the Pydantic model `{name}` refers to itself; use a dataclass")
+            if name in inside:
                 recursive = True
                 return node
             siblings = {key: value for key, value in node.items() if key != "$ref"}
@@ -104,9 +120,12 @@ def _annotation(function: Callable[..., Any], parameter: inspect.Parameter) -> A
     holder = type("Holder", (), {"__annotations__": {"value": parameter.annotation}})
     try:
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
-        return typing.get_type_hints(holder, namespace, include_extras=True)["value"]
+        annotation = typing.get_type_hints(holder, namespace, include_extras=True)["value"]
     except NameError as error:
         raise TypeError(f"the type of `{parameter.name}` cannot be resolved: {error}") from None
+    if notes := [note for note in getattr(annotation, "__metadata__", ()) if isinstance(note, str)]:
+        return Annotated[annotation, msgspec.Meta(description=" ".join(notes))]
+    return annotation
 
 
 def _default(parameter: inspect.Parameter) -> Any:

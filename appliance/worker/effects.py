@@ -203,7 +203,7 @@ async def _invoke(run: ActiveRun, allowed: Allowed) -> Receipt:
     started = time.monotonic()
     try:
         output = as_text(await call(function, on_asyncio=tool.on_asyncio))
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         problem = _report(run, allowed, error)
         if tool.effect is not Effect.READ and _leaves_doubt(error):
             return unknown_receipt(f"It raised {problem}")

@@ -97,7 +97,7 @@ async def run_hook(run: ActiveRun, role: str, hook: Callable[[], Any], *, on_asy
         raise HookFailed(f"its {role} check took more than {HOOK_TIMEOUT:g} s.") from None
     except ToolError as error:
         raise HookFailed(str(error)) from None
-    except (Exception, SystemExit) as error:
+    except Exception as error:
         raise HookFailed(f"its {role} check failed: {describe(error)}") from None
 
 

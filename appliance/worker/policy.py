@@ -6,12 +6,17 @@ from typing import Any
 import attrs
 
 from appliance.domain.budgets import DEFAULT_BUDGET, Budget
-from appliance.domain.errors import positive
+from appliance.domain.errors import ConfigurationError, positive
 from appliance.domain.waits import WaitKind
 from appliance.tools.context import ToolContext
 
 # Takes the context, the tool's name and its validated arguments. Plain or async.
 Rule = Callable[[ToolContext, str, dict[str, Any]], Any]
+
+
+def _wait_kinds(_: object, field: Any, timeouts: Mapping[WaitKind, float]) -> None:
+    for kind in timeouts.keys() - set(WaitKind):
+        raise ConfigurationError(f"{field.name} names `{kind}`, and the kinds of wait are {', '.join(WaitKind)}")
 
 
 def _over_default(budget: Budget) -> Budget:
@@ -23,7 +28,7 @@ class Limits:
     # For whatever neither the request, its agent nor its tenant sets.
     budget: Budget = attrs.field(default=DEFAULT_BUDGET, converter=_over_default)
     # Seconds until a wait expires, by kind. A kind that is not listed waits for ever.
-    wait_timeouts: Mapping[WaitKind, float] = attrs.field(factory=dict, validator=positive)
+    wait_timeouts: Mapping[WaitKind, float] = attrs.field(factory=dict, validator=[positive, _wait_kinds])
     # How long a dead worker's runs wait for another machine to take them.
     lease_seconds: float = attrs.field(default=10.0, validator=positive)
     # Attempts at one model before its fallback, and the first pause between them.

@@ -4,6 +4,7 @@ A processor is run again from its start whenever its run resumes, and the calls 
 return their receipts. So it must make the same calls in the same order, and do nothing else that matters.
 """
 
+import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -20,6 +21,7 @@ from appliance.domain.runs import Goal, Outcome, Result
 from appliance.domain.schemas import parse_answer
 from appliance.models.model import Reply
 from appliance.storage import pages
+from appliance.tools import calling
 from appliance.tools.context import RunContext
 from appliance.tools.definition import Tool
 from appliance.worker import actions
@@ -101,7 +103,7 @@ async def process(run: ActiveRun, processor: Processor) -> Stop:
     with trio.CancelScope() as scope:
         context = ProcessorContext(run, scope)
         try:
-            answer = msgspec.json.decode(to_json(await processor(context)))
+            answer = msgspec.json.decode(to_json(await calling.call(functools.partial(processor, context))))
             if (schema := run.request.output_schema) is not None:
                 parse_answer(to_json(answer), schema)
         except Exception as error:
