@@ -107,6 +107,12 @@ class Hold:
             raise
         return self._then
 
+    def tool(self, **options: Any) -> Tool:
+        async def hold() -> Any:
+            return await self()
+
+        return Tool(hold, **options)
+
 
 async def happens(event: trio.Event) -> None:
     with trio.fail_after(PATIENCE):
@@ -171,6 +177,13 @@ class Runtime:
                 while not reached(state := await self.state(run_id, who)):
                     await anext(stream)
         return state
+
+    async def reserving(self, session_id: str) -> None:
+        """Wait for a session's first try at a reservation, whose commit also marks the request as read."""
+        with trio.fail_after(PATIENCE):
+            async with self.control.follow(ME, session_id, after=0) as stream:
+                while "message_received" not in [frame.kind for frame in await anext(stream)]:
+                    pass
 
     async def journal(self, session_id: str = "s", who: Identity = ME) -> list[Json]:
         """Every event of a session so far."""
