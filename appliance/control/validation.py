@@ -1,10 +1,13 @@
 """Checks on what callers send, the same from every interface."""
 
 import difflib
+import enum
+import functools
 import math
+import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict, TypeVar
 
 import attrs
 import msgspec
@@ -12,7 +15,7 @@ import msgspec
 from appliance.domain import requests
 from appliance.domain.budgets import Budget
 from appliance.domain.codec import to_json
-from appliance.domain.errors import Forbidden, InvalidRequest, TooLarge
+from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest, TooLarge
 from appliance.domain.requests import Identity, OnBusy, Permission, Request
 from appliance.domain.schemas import check_schema
 
@@ -34,15 +37,12 @@ class RequestOptions(TypedDict, total=False):
     wait_timeout: float | None
 
 
-def parse(record: type[T], fields: Mapping[str, Any]) -> T:
-    """Build a record from a caller's fields. Unknown ones are refused, at any depth."""
-    _refuse_unknown(record, fields, "")
-    if isinstance(budget := fields.get("budget"), Mapping):
-        _refuse_unknown(Budget, budget, "budget.")
-    try:
-        return msgspec.convert({name: value for name, value in fields.items() if value is not None}, record)
-    except msgspec.ValidationError as error:
-        raise InvalidRequest(str(error).replace("`$.", "`")) from None
+def parse(record: type[T], fields: Mapping[str, Any], *, strict: bool = True) -> T:
+    """Build a record from a caller's fields. Unknown ones are refused by their path, at any depth.
+
+    A null is a field left out. Unless `strict`, text may stand for a number or a boolean, as in a URL.
+    """
+    return typing.cast(T, _build(record, fields, "", strict))
 
 
 def parse_request(identity: Identity, text: str, options: Mapping[str, Any]) -> Request:
@@ -96,11 +96,66 @@ def _check_json(name: str, value: dict[str, Any]) -> None:
         raise TooLarge(f"{name} has {size:,} bytes, and the limit is {requests.MAX_JSON_BYTES:,}")
 
 
-def _refuse_unknown(record: type, fields: Mapping[str, Any], prefix: str) -> None:
-    known = attrs.fields_dict(record)
-    for name in fields:
+def _build(record: type, fields: Mapping[str, Any], path: str, strict: bool) -> Any:
+    """From the leaves up, because msgspec neither refuses unknown keys here nor names a table's keys."""
+    known, values = _field_types(record), {}
+    prefix = f"{path}." if path else ""
+    for name, value in fields.items():
         if name not in known:
-            name = str(name)[:100]
-            close = difflib.get_close_matches(name, known, n=1)
-            advice = f"did you mean `{prefix}{close[0]}`?" if close else f"the fields are {', '.join(known)}"
-            raise InvalidRequest(f"unknown field `{prefix}{name}`; {advice}")
+            raise _unknown(name, prefix, known)
+        if value is not None:
+            nested = isinstance(value, dict | list)
+            values[name] = _build_within(known[name], value, prefix + name, strict) if nested else value
+    try:
+        return msgspec.convert(values, record, strict=strict)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        place = place.removesuffix("`")
+        if choices := _choices(known.get(place)):
+            problem = f"Expected one of {', '.join(choices)}, not {repr(values[place])[:100]}"
+        raise InvalidRequest(_located(problem, prefix + place if place else path)) from None
+    except ConfigurationError as error:
+        raise ConfigurationError(_located(str(error), path)) from None
+
+
+def _build_within(kind: Any, value: Any, path: str, strict: bool) -> Any:
+    container, parts = typing.get_origin(kind), typing.get_args(kind)
+    if isinstance(value, dict) and attrs.has(kind):
+        return _build(kind, value, path, strict)
+    if isinstance(value, list) and container in (list, tuple):
+        return [_build_within(parts[0], item, f"{path}[{index}]", strict) for index, item in enumerate(value)]
+    if isinstance(value, dict) and container in (dict, Mapping) and parts[1] is not Any:
+        if keys := _choices(parts[0]):
+            for key in (key for key in value if key not in keys):
+                raise _unknown(key, f"{path}.", dict.fromkeys(keys))
+        return {key: _build_within(parts[1], item, f"{path}.{key}", strict) for key, item in value.items()}
+    return value
+
+
+@functools.cache
+def _field_types(record: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(record)
+    return {name: _without_none(hints[name]) for name in attrs.fields_dict(record)}
+
+
+def _without_none(kind: Any) -> Any:
+    return typing.get_args(kind)[0] if typing.get_args(kind)[1:] == (type(None),) else kind
+
+
+def _choices(kind: Any) -> list[str]:
+    if isinstance(kind, enum.EnumType):
+        return list(map(str, kind))
+    return list(typing.get_args(kind)) if typing.get_origin(kind) is Literal else []
+
+
+def _unknown(name: object, prefix: str, known: Mapping[str, Any]) -> InvalidRequest:
+    name = str(name)[:100]
+    misplaced = [f"{key}.{name}" for key, kind in known.items() if attrs.has(kind) and name in _field_types(kind)]
+    close = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.8)
+    close = close or misplaced or difflib.get_close_matches(name.lower(), known, n=1)
+    advice = f"did you mean `{prefix}{close[0]}`?" if close else f"the fields are: {', '.join(known) or 'none'}"
+    return InvalidRequest(f"unknown field `{prefix}{name}`; {advice}")
+
+
+def _located(problem: str, path: str) -> str:
+    return f"{problem.removesuffix('.')} - at `{path}`" if path else problem

@@ -1,0 +1,202 @@
+"""Every operation that an interface offers, declared once. Routes and clients are made from this table."""
+
+import enum
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
+
+import attrs
+import msgspec
+
+from appliance.control.plane import ControlPlane
+from appliance.control.validation import check_seconds, parse
+from appliance.domain.deliveries import DeliveryState
+from appliance.domain.errors import Forbidden
+from appliance.domain.requests import Identity, Request
+from appliance.domain.runs import RunState
+from appliance.domain.sessions import SessionSummary
+from appliance.domain.waits import Answer, Rule, Wait
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+Method = Literal["GET", "POST", "DELETE"]
+Handler = Callable[[ControlPlane, Identity, Input], Awaitable[Output]]
+
+
+class Caller(enum.Enum):
+    """Who may call an operation. Whose records they reach is for the control plane to check."""
+
+    PRINCIPAL = enum.auto()
+    OPERATOR = enum.auto()
+
+
+@attrs.frozen
+class Operation(Generic[Output]):
+    name: str
+    method: Method
+    # Below /api/v1. Each `{placeholder}` is a field of the input.
+    path: str
+    input: type
+    output: type[Output]
+    caller: Caller
+    handler: Handler[Any, Output]
+
+    @property
+    def reads_only(self) -> bool:
+        return self.method == "GET"
+
+    async def call(
+        self, control: ControlPlane, identity: Identity, fields: Mapping[str, Any], *, strict: bool = True
+    ) -> Output:
+        if self.caller is Caller.OPERATOR and not identity.operator:
+            raise Forbidden(f"only the operator can call {self.name}")
+        return await self.handler(control, identity, parse(self.input, fields, strict=strict))
+
+
+OPERATIONS: dict[str, Operation[Any]] = {}
+
+
+def operation(
+    name: str, method: Method, path: str, caller: Caller = Caller.PRINCIPAL
+) -> Callable[[Handler[Input, Output]], Operation[Output]]:
+    """Add a handler to the table. The annotations of its `given` and its result are the input and the output."""
+
+    def declare(handler: Handler[Input, Output]) -> Operation[Output]:
+        types = get_type_hints(handler)
+        declared = OPERATIONS[name] = Operation(name, method, path, types["given"], types["return"], caller, handler)
+        return declared
+
+    return declare
+
+
+@attrs.frozen
+class Nothing:
+    pass
+
+
+@attrs.frozen
+class Page:
+    limit: int = 100
+    offset: int = 0
+
+
+@attrs.frozen
+class RunId:
+    run_id: str
+
+
+@attrs.frozen
+class RunQuery(RunId):
+    wait: float = 0.0
+
+
+@attrs.frozen
+class Revision(RunId):
+    text: str
+    id: str | None = None
+
+
+@attrs.frozen
+class WaitId:
+    wait_id: str
+
+
+@attrs.frozen(kw_only=True)
+class WaitAnswer(Answer):
+    wait_id: str
+
+
+@attrs.frozen
+class SessionQuery:
+    session_id: str
+    before: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
+
+@attrs.frozen
+class RuleId:
+    rule_id: str
+
+
+@operation("runs.create", "POST", "/runs")
+async def create_run(control: ControlPlane, identity: Identity, given: Request) -> RunState:
+    """Accept a request. Sending it again under the same `id` returns the same run."""
+    return await control.enqueue(identity, **attrs.asdict(given, recurse=False))
+
+
+@operation("runs.read", "GET", "/runs/{run_id}")
+async def read_run(control: ControlPlane, identity: Identity, given: RunQuery) -> RunState:
+    """A run's state, held for up to `wait` seconds until it ends or needs a person."""
+    check_seconds("wait", given.wait)
+    return await control.wait(identity, given.run_id, given.wait)
+
+
+@operation("runs.cancel", "POST", "/runs/{run_id}/cancel")
+async def cancel_run(control: ControlPlane, identity: Identity, given: RunId) -> RunState:
+    """Stop a run, and close its approvals and questions."""
+    return await control.cancel(identity, given.run_id)
+
+
+@operation("runs.retry", "POST", "/runs/{run_id}/retry")
+async def retry_run(control: ControlPlane, identity: Identity, given: RunId) -> RunState:
+    """Queue a failed run again, to go on from where it stopped."""
+    return await control.retry(identity, given.run_id)
+
+
+@operation("runs.revise", "POST", "/runs/{run_id}/revise")
+async def revise_run(control: ControlPlane, identity: Identity, given: Revision) -> RunState:
+    """Steer a run: interrupt its generation, void its approvals, and give the model this text."""
+    return await control.revise(identity, given.run_id, given.text, given.id)
+
+
+@operation("deliveries.list", "GET", "/runs/{run_id}/deliveries")
+async def list_deliveries(control: ControlPlane, identity: Identity, given: RunId) -> list[DeliveryState]:
+    """What each receiver was told about a run, or has yet to be."""
+    return await control.list_deliveries(identity, given.run_id)
+
+
+@operation("deliveries.retry", "POST", "/runs/{run_id}/deliveries/retry")
+async def retry_deliveries(control: ControlPlane, identity: Identity, given: RunId) -> RunState:
+    """Send a run's failed deliveries again, under the same ids."""
+    return await control.retry_deliveries(identity, given.run_id)
+
+
+@operation("waits.list", "GET", "/waits")
+async def list_waits(control: ControlPlane, identity: Identity, given: Page) -> list[Wait]:
+    """The open waits, oldest first."""
+    return await control.list_waits(identity, given.limit, given.offset)
+
+
+@operation("waits.read", "GET", "/waits/{wait_id}")
+async def read_wait(control: ControlPlane, identity: Identity, given: WaitId) -> Wait:
+    """One wait, open or closed."""
+    return await control.read_wait(identity, given.wait_id)
+
+
+@operation("waits.answer", "POST", "/waits/{wait_id}")
+async def answer_wait(control: ControlPlane, identity: Identity, given: WaitAnswer) -> RunState:
+    """Answer a wait. The first answer wins, and repeating it is harmless."""
+    return await control.answer(identity, **attrs.asdict(given, recurse=False))
+
+
+@operation("sessions.list", "GET", "/sessions")
+async def list_sessions(control: ControlPlane, identity: Identity, given: Page) -> list[SessionSummary]:
+    """The sessions, the most recently active first."""
+    return await control.list_sessions(identity, given.limit, given.offset)
+
+
+@operation("sessions.read", "GET", "/sessions/{session_id}")
+async def read_session(control: ControlPlane, identity: Identity, given: SessionQuery) -> msgspec.Raw:
+    """A `session_runtime_state` frame. Its `before` leads to the page of older records."""
+    return msgspec.Raw((await control.read_session(identity, given.session_id, given.before)).json)
+
+
+@operation("rules.list", "GET", "/rules")
+async def list_rules(control: ControlPlane, identity: Identity, given: Nothing) -> list[Rule]:
+    """The saved approvals."""
+    return await control.list_rules(identity)
+
+
+@operation("rules.revoke", "DELETE", "/rules/{rule_id}")
+async def revoke_rule(control: ControlPlane, identity: Identity, given: RuleId) -> Nothing:
+    """Revoke a saved approval. One that is already gone stays gone."""
+    await control.revoke_rule(identity, given.rule_id)
+    return Nothing()

@@ -1,0 +1,116 @@
+"""The routes: one for each operation of the table, the event stream, and health."""
+
+from typing import Any
+
+import trio
+from quart import Response, g, request
+from quart_trio import QuartTrio
+from quart_trio.wrappers import TrioResponse
+
+from appliance.control.operations import OPERATIONS, Operation
+from appliance.control.plane import ControlPlane
+from appliance.control.validation import parse
+from appliance.domain.codec import from_json
+from appliance.domain.errors import InvalidRequest, Unavailable
+from appliance.server.events import EventsQuery, stream_events
+from appliance.server.guard import Guard
+from appliance.server.protocol import ABOUT, API, EVENTS, MAX_BODY_BYTES, TOKEN_HEADER, About
+from appliance.server.responses import error_response, json_response
+from appliance.server.shutdown import Shutdown
+
+_READY_TIMEOUT = 2.0
+_BODY_TIMEOUT = 60
+_POINTER = f"""lingxi-appliance is running.
+Send it a request with: lingxi-appliance run TEXT
+Its HTTP API is at {API}, and needs the server token in the {TOKEN_HEADER} header.
+"""
+_PREFLIGHT = {
+    "access-control-allow-methods": "GET, POST, DELETE",
+    "access-control-allow-headers": f"authorization, content-type, last-event-id, {TOKEN_HEADER}",
+    "access-control-max-age": "600",
+}
+
+
+def create_app(control: ControlPlane, guard: Guard, about: About, shutdown: Shutdown) -> QuartTrio:
+    app = QuartTrio(__name__, static_folder=None)
+    app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES, BODY_TIMEOUT=_BODY_TIMEOUT, PROVIDE_AUTOMATIC_OPTIONS=False)
+    app.url_map.merge_slashes = False
+    app.register_error_handler(Exception, error_response)
+    _protect(app, guard)
+    for operation in OPERATIONS.values():
+        _route(app, operation, control, shutdown)
+
+    @app.get(EVENTS)
+    async def events() -> Response:
+        return await stream_events(control, g.identity, parse(EventsQuery, _query(), strict=False), request, shutdown)
+
+    @app.get(ABOUT)
+    async def describe() -> Response:
+        return json_response(about)
+
+    @app.get("/")
+    async def pointer() -> Response:
+        return TrioResponse(_POINTER, mimetype="text/plain")
+
+    @app.get("/health")
+    async def alive() -> Response:
+        return json_response({"status": "ok"})
+
+    @app.get("/health/ready")
+    async def ready() -> Response:
+        with trio.move_on_after(_READY_TIMEOUT):
+            await control.check_database()
+            return json_response({"status": "ok", "checks": {"database": "ok"}})
+        raise Unavailable(f"the database did not answer within {_READY_TIMEOUT:g} s")
+
+    return app
+
+
+def _protect(app: QuartTrio, guard: Guard) -> None:
+    @app.before_request
+    async def admit() -> Response | None:
+        guard.check_site(request)
+        if request.method == "OPTIONS" and guard.listed_origin(request):
+            return TrioResponse(b"", 204, _PREFLIGHT)
+        # By path rather than by route, so that a new route cannot be left open.
+        if request.path.startswith(API):
+            g.identity = guard.identify(request)
+        return None
+
+    @app.after_request
+    async def mark(response: Response) -> Response:
+        response.headers["cache-control"] = "no-store"
+        response.headers["x-content-type-options"] = "nosniff"
+        if origin := guard.listed_origin(request):
+            response.headers["access-control-allow-origin"] = origin
+        return response
+
+
+def _route(app: QuartTrio, operation: Operation[Any], control: ControlPlane, shutdown: Shutdown) -> None:
+    async def view(**in_path: str) -> Response:
+        fields = _query() if operation.reads_only else await _body()
+        for name, value in in_path.items():
+            if fields.setdefault(name, value) != value:
+                raise InvalidRequest(f"`{name}` differs from the one in the path")
+        with shutdown.scope(durable=not operation.reads_only):
+            return json_response(await operation.call(control, g.identity, fields, strict=not operation.reads_only))
+        raise Unavailable("the appliance is shutting down. It is safe to resend.")
+
+    rule = API + operation.path.replace("{", "<").replace("}", ">")
+    app.add_url_rule(rule, operation.name, view, methods=[operation.method])
+
+
+def _query() -> dict[str, Any]:
+    return {name: value for name, value in request.args.items() if name != "token"}
+
+
+async def _body() -> dict[str, Any]:
+    for name in _query():
+        raise InvalidRequest(f"unknown query parameter `{name[:100]}`: a {request.method} takes its fields as JSON")
+    try:
+        fields = from_json(await request.get_data() or b"{}")
+    except ValueError as error:
+        raise InvalidRequest(f"the body is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise InvalidRequest("the body must be a JSON object")
+    return fields

@@ -1,0 +1,58 @@
+"""What the server and its clients agree on, beside the table of operations."""
+
+from typing import ClassVar
+
+import attrs
+
+from appliance.domain.errors import (
+    ApplianceError,
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    TooLarge,
+    Unavailable,
+)
+
+API = "/api/v1"
+EVENTS = f"{API}/events"
+ABOUT = f"{API}/appliance"
+TOKEN_HEADER = "x-lingxiao-token"
+MAX_BODY_BYTES = 8 * 1024 * 1024
+# Well inside the 60 s for which proxies let a connection be silent.
+KEEP_ALIVE_SECONDS = 10.0
+
+
+class Unauthorized(ApplianceError):
+    code: ClassVar[str] = "unauthorized"
+
+
+STATUSES: dict[type[ApplianceError], int] = {
+    InvalidRequest: 400,
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    Unavailable: 503,
+}
+
+
+def status_of(error: ApplianceError) -> int:
+    return next((STATUSES[kind] for kind in type(error).__mro__ if kind in STATUSES), 500)
+
+
+def error_for(code: str, message: str) -> ApplianceError:
+    return next((kind for kind in STATUSES if kind.code == code), ApplianceError)(message)
+
+
+@attrs.frozen
+class About:
+    """What one serving process executes runs with."""
+
+    version: str
+    workers: int
+    model: str | None
+    # The files and modules that its tools came from.
+    tools: tuple[str, ...]
+    config: str | None
