@@ -1,0 +1,260 @@
+"""The commands and their flags. Each imports its work when it runs, so that `--help` answers at once."""
+
+import gc
+import logging
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from appliance.cli.configuration import Configuration
+    from appliance.cli.exits import Exit
+    from appliance.cli.runs import RunCommand
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_EXIT_CODES = """\b
+Exit codes: 0 completed, 1 failed, 2 refused, 3 waiting for a person,
+4 deferred by a provider outage, 5 cancelled, 6 unavailable, 130 Ctrl-C."""
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def add(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+_storage = _together(
+    click.option("--config", metavar="FILE", help="The TOML file. Default: config.toml in your config folder."),
+    click.option("--data", metavar="DIR", help="The data folder. Default: in your user data folder."),
+    click.option("--database", metavar="URL", help="postgresql://... or sqlite:///PATH. Default: in the data folder."),
+)
+_execution = _together(
+    click.option("--tools", metavar="FILE_OR_MODULE", multiple=True, help="Load its @tool functions. Repeatable."),
+    click.option("--model", metavar="NAME", help="The model, as LINGXI_MODEL."),
+)
+_client = _together(
+    click.option("--url", metavar="URL", help="The appliance to use, with LINGXI_TOKEN. Default: the local one."),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    _storage,
+)
+_following = _together(
+    click.option("--quiet", "-q", is_flag=True, help="Show no activity, only the answer."),
+    click.option("--no-input", is_flag=True, help="Never ask: print an open wait and exit with 3."),
+    click.option("--detach", is_flag=True, help="Print the run's id and exit, without following it."),
+    _client,
+    _execution,
+)
+_serving = _together(
+    click.option("--workspace", metavar="DIR", help="The host folder that new sessions work in."),
+    click.option("--workers", metavar="N", type=click.IntRange(0), help="Runs at once. Default: 64."),
+    _storage,
+    _execution,
+)
+_limit = click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="At most N. Default: 100.")
+
+
+class _ServesByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = {"--version", *ctx.help_option_names}
+        bare = not args or (args[0].startswith("-") and args[0] not in own)
+        return super().parse_args(ctx, ["serve", *args] if bare else args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Loading makes no garbage, and looking for some takes a tenth of the start-up. `_execute` turns it on again.
+        gc.disable()
+        return super().invoke(ctx)
+
+
+@click.group(cls=_ServesByDefault, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="lingxi-appliance", message="lingxi-appliance %(version)s")
+def main() -> None:
+    """A durable agent runtime: a crash loses nothing and repeats nothing.
+
+    Without a command, it serves. Settings come from flags, then LINGXI_* variables, then the TOML file.
+    """
+
+
+@main.command()
+@click.option("--host", metavar="HOST", help="The address to listen on. Default: 127.0.0.1.")
+@click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), help="0 takes a free one. Default: 8470.")
+@click.option("--hardened", is_flag=True, default=None, help="Refuse tokens in URLs. Always on beyond loopback.")
+@click.option("--no-browser", is_flag=True, expose_value=False, help="Open no browser. None is opened as yet.")
+@click.option("--session", metavar="ID", help="Print this session's state and its events URL.")
+@_serving
+def serve(session: str | None, **flags: Any) -> None:
+    """Serve the HTTP API and execute runs.
+
+    With --workers 0 it only accepts requests, and `worker` processes execute them.
+    """
+    from appliance.cli import serving
+
+    _execute(flags, lambda config: serving.serve(config, session), logging.INFO)
+
+
+@main.command()
+@_serving
+def worker(**flags: Any) -> None:
+    """Execute runs, and serve no API."""
+    from appliance.cli import serving
+
+    _execute(flags, serving.work, logging.INFO)
+
+
+@main.command(epilog=_EXIT_CODES)
+@click.argument("words", metavar="[TEXT]", nargs=-1)
+@click.option("--session", "session_id", metavar="ID", help="Continue this session, or create it.")
+@click.option("--id", metavar="ID", help="The run's id. Repeating the command with it picks up the same run.")
+@click.option("--agent", "agent_id", metavar="NAME", help="An agent of the configuration.")
+@click.option("--permission", type=click.Choice(["read", "ask", "auto"]), help="What tools may do unasked.")
+@click.option("--budget", metavar="LIMITS", multiple=True, help="Like calls=20,tokens=500000,usd=0.5,seconds=600.")
+@click.option("--on-busy", type=click.Choice(["queue", "steer", "replace"]), help="If the session has a run.")
+@click.option("--output-schema", metavar="FILE", help="A JSON Schema that the answer must fit.")
+@click.option("--wait-timeout", metavar="SECONDS", type=float, help="How long a wait for a person stays open.")
+@click.option("--workspace", metavar="DIR", help="The host folder that a new session works in.")
+@_following
+def run(words: tuple[str, ...], budget: tuple[str, ...], output_schema: str | None, **flags: Any) -> None:
+    """Send a request, and follow it to its answer.
+
+    It uses the running appliance, or else runs in this process. Without TEXT, or with -, stdin is the text.
+    """
+    from appliance.cli.replies import parse_budget
+
+    names = ("session_id", "id", "agent_id", "permission", "on_busy", "wait_timeout", "workspace")
+    request = {name: flags.pop(name) for name in names} | {"text": _text(words)}
+    if request["workspace"]:
+        request["workspace"] = os.path.abspath(os.path.expanduser(request["workspace"]))
+    if output_schema is not None:
+        request["output_schema"] = _schema(output_schema)
+    _follow(
+        flags, lambda command: command.run(request | {"budget": parse_budget(",".join(budget)) if budget else None})
+    )
+
+
+@main.command(epilog=_EXIT_CODES)
+@click.argument("wait_id")
+@click.argument("words", metavar="[REPLY]", nargs=-1)
+@_following
+def answer(wait_id: str, words: tuple[str, ...], **flags: Any) -> None:
+    """Answer a wait, and follow its run on.
+
+    \b
+    An approval:       approve | session | workspace | deny [REASON]
+    A question:        the answer, or the number of a choice
+    A reconciliation:  yes (it took effect) | no
+    A budget:          the new totals, like calls=40
+    """
+    reply = _text(words) if words else None
+    _follow(flags, lambda command: command.answer(wait_id, reply))
+
+
+@main.command(epilog=_EXIT_CODES)
+@click.argument("run_id")
+@_following
+def follow(run_id: str, **flags: Any) -> None:
+    """Follow a run to its answer."""
+    _follow(flags, lambda command: command.follow(run_id))
+
+
+@main.command(epilog=_EXIT_CODES)
+@click.argument("run_id")
+@_following
+def retry(run_id: str, **flags: Any) -> None:
+    """Go on with a failed run from where it stopped."""
+    _follow(flags, lambda command: command.retry(run_id))
+
+
+@main.command(epilog=_EXIT_CODES)
+@click.argument("run_id")
+@click.argument("words", metavar="[TEXT]", nargs=-1)
+@_following
+def revise(run_id: str, words: tuple[str, ...], **flags: Any) -> None:
+    """Steer an unfinished run with a new message."""
+    text = _text(words)
+    _follow(flags, lambda command: command.revise(run_id, text))
+
+
+@main.command()
+@click.argument("run_id")
+@_client
+def cancel(run_id: str, as_json: bool, **flags: Any) -> None:
+    """Stop a run."""
+    from appliance.cli import records
+
+    _execute(flags, lambda config: records.cancel(config, run_id, as_json=as_json))
+
+
+@main.command("list")
+@_limit
+@_client
+def list_sessions(limit: int, as_json: bool, **flags: Any) -> None:
+    """List the sessions, the most recently active first."""
+    from appliance.cli import records
+
+    _execute(flags, lambda config: records.list_sessions(config, limit, as_json=as_json))
+
+
+@main.command()
+@_limit
+@_client
+def waits(limit: int, as_json: bool, **flags: Any) -> None:
+    """List what is waiting for a person."""
+    from appliance.cli import records
+
+    _execute(flags, lambda config: records.list_waits(config, limit, as_json=as_json))
+
+
+@main.command()
+@_storage
+def migrate(**flags: Any) -> None:
+    """Create or upgrade the database's schema."""
+    from appliance.cli import records
+
+    _execute(flags, records.migrate)
+
+
+def _execute(
+    flags: dict[str, Any], work: "Callable[[Configuration], Awaitable[Exit]]", log_level: int = logging.WARNING
+) -> NoReturn:
+    from appliance.cli.configuration import load_configuration
+    from appliance.cli.process import run_to_exit
+
+    gc.freeze()
+    gc.enable()
+    run_to_exit(lambda: work(load_configuration(flags, os.environ)), log_level)
+
+
+def _follow(flags: dict[str, Any], work: "Callable[[RunCommand], Awaitable[Exit]]") -> NoReturn:
+    from appliance.cli.runs import Manner, RunCommand
+
+    manner = Manner(**{name: flags.pop(name) for name in ("as_json", "quiet", "no_input", "detach")})
+    _execute(flags, lambda config: work(RunCommand(config, manner)))
+
+
+def _text(words: tuple[str, ...]) -> str:
+    if words and words != ("-",):
+        return " ".join(words)
+    if not words and (sys.stdin is None or sys.stdin.isatty()):
+        raise click.UsageError("Give the text as an argument, or on stdin.")
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeError:
+        raise click.UsageError("The text on stdin is not UTF-8.") from None
+
+
+def _schema(file: str) -> object:
+    from appliance.domain.codec import from_json
+
+    try:
+        return from_json(Path(file).read_text("utf-8-sig"))
+    except OSError as error:
+        raise click.BadParameter(f"cannot read {file}: {error.strerror}", param_hint="--output-schema") from None
+    except ValueError as error:
+        raise click.BadParameter(f"{file} is not JSON: {error}", param_hint="--output-schema") from None

@@ -1,0 +1,222 @@
+"""Settings: from flags, then LINGXI_* variables, then the TOML file."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import attrs
+import msgspec
+import platformdirs
+
+from appliance.control.courier import Retries
+from appliance.control.plane import default_data_folder
+from appliance.control.validation import parse
+from appliance.control.webhooks import Webhook
+from appliance.domain.agents import Agent, Tenant
+from appliance.domain.errors import ApplianceError, ConfigurationError
+from appliance.models.settings import ModelSettings, settings_from_environment, with_environment_key
+from appliance.server.settings import ServerSettings
+from appliance.storage.database import sqlite_path
+from appliance.worker.equipment import DEFAULT_MODEL, FALLBACK_MODEL
+from appliance.worker.policy import Limits
+from appliance.worker.pool import DEFAULT_CONCURRENCY
+
+
+@attrs.frozen(kw_only=True)
+class StorageSettings:
+    data: str | None = None
+    database: str | None = attrs.field(default=None, repr=False)
+    homes: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class ToolSettings:
+    # Python files and modules.
+    load: tuple[str, ...] = ()
+    workspace: str | None = None
+
+
+@attrs.frozen(kw_only=True)
+class WorkerSettings:
+    concurrency: Annotated[int, msgspec.Meta(ge=0)] = DEFAULT_CONCURRENCY
+
+
+@attrs.frozen(kw_only=True)
+class WebhookSettings:
+    url: str = attrs.field(repr=False)
+    secret: str | None = attrs.field(default=None, repr=False)
+    # The variable that holds the secret, so that the file need not.
+    secret_env: str | None = None
+    name: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if (self.secret is None) == (self.secret_env is None):
+            raise ConfigurationError("a webhook needs either secret or secret_env")
+
+    def webhook(self, environ: Mapping[str, str]) -> Webhook:
+        if (secret := environ.get(self.secret_env) if self.secret_env else self.secret) is None:
+            raise ConfigurationError(f"a webhook's secret_env names {self.secret_env}, which is not set")
+        return Webhook(self.url, secret, self.name)
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """The shape of the file."""
+
+    server: ServerSettings = attrs.Factory(ServerSettings)
+    storage: StorageSettings = attrs.Factory(StorageSettings)
+    tools: ToolSettings = attrs.Factory(ToolSettings)
+    workers: WorkerSettings = attrs.Factory(WorkerSettings)
+    model: ModelSettings | None = None
+    fallback: ModelSettings | None = None
+    models: dict[str, ModelSettings] = attrs.Factory(dict)
+    agents: dict[str, Agent] = attrs.Factory(dict)
+    tenants: dict[str, Tenant] = attrs.Factory(dict)
+    limits: Limits = attrs.Factory(Limits)
+    webhooks: tuple[WebhookSettings, ...] = ()
+    delivery: Retries = attrs.Factory(Retries)
+
+    def __attrs_post_init__(self) -> None:
+        for name, table in ((DEFAULT_MODEL, "model"), (FALLBACK_MODEL, "fallback")):
+            if name in self.models:
+                raise ConfigurationError(f"`models.{name}` is the name of the table [{table}]: write it there")
+
+
+def _path(path: str, base: Path) -> str:
+    return os.path.abspath(base / os.path.expanduser(path))
+
+
+def _database(url: str, base: Path) -> str:
+    return f"sqlite:///{_path(url.removeprefix('sqlite:///'), base)}" if sqlite_path(url) else url
+
+
+def _tools(sources: tuple[str, ...], base: Path) -> tuple[str, ...]:
+    return tuple(_path(source, base) if source.endswith(".py") or "/" in source else source for source in sources)
+
+
+@attrs.frozen
+class _Key:
+    """A key of the file that the variable LINGXI_<NAME> and, if a command has it, the flag --<name> override."""
+
+    table: str
+    key: str
+    # Makes the paths in a value absolute.
+    anchor: Callable[[Any, Path], Any] | None = None
+    # Its variable holds items between commas.
+    is_list: bool = False
+
+
+_KEYS = {
+    "host": _Key("server", "host"),
+    "port": _Key("server", "port"),
+    "hardened": _Key("server", "hardened"),
+    "allowed_hosts": _Key("server", "allowed_hosts", is_list=True),
+    "allowed_origins": _Key("server", "allowed_origins", is_list=True),
+    "data": _Key("storage", "data", _path),
+    "database": _Key("storage", "database", _database),
+    "homes": _Key("storage", "homes", _path),
+    "tools": _Key("tools", "load", _tools, is_list=True),
+    "workspace": _Key("tools", "workspace", _path),
+    "workers": _Key("workers", "concurrency"),
+}
+_SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
+
+@attrs.frozen
+class Configuration:
+    settings: Settings
+    file: Path | None
+    # The flags that were given, by name.
+    flags: Mapping[str, Any] = attrs.field(repr=False)
+    environ: Mapping[str, str] = attrs.field(repr=False)
+
+    @property
+    def data(self) -> Path:
+        return Path(self.settings.storage.data or default_data_folder())
+
+    @property
+    def database(self) -> str:
+        return self.settings.storage.database or f"sqlite:///{self.data / 'appliance.db'}"
+
+    @property
+    def database_label(self) -> str:
+        """The database without its credentials, which may be in the query too."""
+        if file := sqlite_path(self.database):
+            return str(file)
+        place = self.database.partition("://")[2].partition("?")[0]
+        return f"postgresql://{place.rpartition('@')[2]}"
+
+    @property
+    def url(self) -> str | None:
+        return self.flags.get("url") or _variable(self.environ, "url")
+
+    @property
+    def model_name(self) -> str | None:
+        return _variable(self.environ, "model") or (self.settings.model.name if self.settings.model else None)
+
+    def models(self) -> dict[str, ModelSettings]:
+        """Every model with its key, by the name that agents use. Only a process that executes runs needs them."""
+        further = self.settings.models | ({FALLBACK_MODEL: self.settings.fallback} if self.settings.fallback else {})
+        default = {DEFAULT_MODEL: settings_from_environment(self.environ, self.settings.model)}
+        return default | {name: with_environment_key(self.environ, model) for name, model in further.items()}
+
+
+def load_configuration(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Configuration:
+    flags = {name: value for name, value in flags.items() if value not in (None, ())}
+    for name in (name for name, value in flags.items() if value == ""):
+        raise ConfigurationError(f"--{name} is empty")
+    if "model" in flags:
+        environ = {**environ, "LINGXI_MODEL": flags["model"]}
+    file = _find_file(flags.get("config") or _variable(environ, "config"))
+    settings = _read_file(file, environ) if file else Settings()
+    for name, key in _KEYS.items():
+        table, base = getattr(settings, key.table), Path()
+        if name in flags:
+            value = _checked(type(table), key, flags[name], f"--{name}")
+        elif text := _variable(environ, name):
+            items = [item.strip() for item in text.split(",") if item.strip()]
+            value = _checked(type(table), key, items if key.is_list else text, f"LINGXI_{name.upper()}")
+        else:
+            value, base = getattr(table, key.key), file.parent if file else base
+        if key.anchor and value:
+            value = key.anchor(value, base)
+        settings = attrs.evolve(settings, **{key.table: attrs.evolve(table, **{key.key: value})})
+    return Configuration(settings, file, flags, environ)
+
+
+def _variable(environ: Mapping[str, str], name: str) -> str | None:
+    return environ.get(f"LINGXI_{name.upper()}", "").strip() or None
+
+
+def _checked(table: type, key: _Key, value: Any, source: str) -> Any:
+    if isinstance(value, str) and attrs.fields_dict(table)[key.key].type is bool:
+        value = _SWITCH_WORDS.get(value.lower(), value)
+    try:
+        return getattr(parse(table, {key.key: value}, strict=False), key.key)
+    except ApplianceError as error:
+        raise ConfigurationError(f"{source} cannot be {value!r}: {str(error).partition(' - at ')[0]}") from None
+
+
+def _find_file(named: str | None) -> Path | None:
+    if named:
+        return Path(_path(named, Path()))
+    usual = platformdirs.user_config_path("lingxi-appliance", appauthor=False) / "config.toml"
+    return usual if os.path.exists(usual) else None
+
+
+def _read_file(file: Path, environ: Mapping[str, str]) -> Settings:
+    try:
+        document = tomllib.loads(file.read_text("utf-8-sig"))
+        if isinstance(model := document.get("model"), dict) and (name := _variable(environ, "model")):
+            model.setdefault("name", name)
+        return parse(Settings, document)
+    except OSError as error:
+        raise ConfigurationError(f"cannot read the configuration file {file}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigurationError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(f"{file} is not valid TOML: {error}") from None
+    except ApplianceError as error:
+        raise ConfigurationError(f"{file}: {error}") from None

@@ -1,0 +1,17 @@
+"""Exit codes, which scripts rely on."""
+
+import enum
+
+
+class Exit(enum.IntEnum):
+    OK = 0
+    FAILED = 1
+    # Also click's own code for a bad command line.
+    REFUSED = 2
+    WAITING = 3
+    DEFERRED = 4
+    CANCELLED = 5
+    UNAVAILABLE = 6
+    # As a shell reports these signals.
+    INTERRUPTED = 130
+    TERMINATED = 143

@@ -1,0 +1,80 @@
+"""The commands that need no worker: they list or close what is there."""
+
+import datetime
+from collections.abc import Sequence
+
+import trio
+
+from appliance.cli.configuration import Configuration
+from appliance.cli.connecting import Need, connect
+from appliance.cli.exits import Exit
+from appliance.cli.hints import how_to_answer
+from appliance.cli.runs import report_loose_ends
+from appliance.cli.text import note, visible, visible_json
+from appliance.control import operations
+from appliance.control.operations import Operation, Output
+from appliance.control.plane import MAX_PAGE
+from appliance.domain.runs import Status
+from appliance.storage import store
+
+
+async def list_sessions(config: Configuration, limit: int, *, as_json: bool) -> Exit:
+    sessions = await _list(config, operations.list_sessions, limit, "sessions")
+    if as_json:
+        print(visible_json(sessions))
+    elif sessions:
+        rows = [(s.id, s.status, _local_time(s.updated_at), s.title) for s in sessions]
+        print(_table([("SESSION", "STATUS", "UPDATED", "TITLE"), *rows]))
+    else:
+        note("No sessions yet. Start one with: lingxi-appliance run TEXT")
+    return Exit.OK
+
+
+async def list_waits(config: Configuration, limit: int, *, as_json: bool) -> Exit:
+    waits = await _list(config, operations.list_waits, limit, "waits")
+    if as_json:
+        print(visible_json(waits))
+    elif waits:
+        shown = (f"Run {wait.run_id} in session {wait.session_id}: {how_to_answer(config, wait)}" for wait in waits)
+        print(visible("\n\n".join(shown)))
+    else:
+        note("No run is waiting for a person.")
+    return Exit.OK
+
+
+async def cancel(config: Configuration, run_id: str, *, as_json: bool) -> Exit:
+    async with connect(config, Need.RECORDS) as client:
+        run = await client.call(operations.cancel_run, run_id=run_id)
+    verdict = "is cancelled" if run.status is Status.CANCELLED else f"had already {run.status}"
+    print(visible_json(run) if as_json else visible(f"The run {run.id} {verdict}."), flush=True)
+    report_loose_ends(config, run)
+    return Exit.OK
+
+
+async def migrate(config: Configuration) -> Exit:
+    before, after = await trio.to_thread.run_sync(store.migrate, config.database, abandon_on_cancel=True)
+    done = "is up to date" if before == after else f"was upgraded from version {before}" if before else "was created"
+    print(f"The schema of {config.database_label} {done}: version {after}.")
+    return Exit.OK
+
+
+async def _list(config: Configuration, operation: Operation[list[Output]], limit: int, what: str) -> list[Output]:
+    found: list[Output] = []
+    async with connect(config, Need.RECORDS) as client:
+        while len(found) <= limit:
+            wanted = min(limit + 1 - len(found), MAX_PAGE)
+            found += (page := await client.call(operation, limit=wanted, offset=len(found)))
+            if len(page) < wanted:
+                return found
+    note(f"There are more {what} than these {limit}: raise --limit to see them.")
+    return found[:limit]
+
+
+def _local_time(timestamp: str) -> str:
+    return f"{datetime.datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[visible(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

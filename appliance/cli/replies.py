@@ -1,0 +1,90 @@
+"""Waits as a person meets them: what is shown, and what a reply means, at the prompt and in `answer` alike."""
+
+import json
+import re
+import shlex
+from typing import Any
+
+from appliance.cli.text import visible
+from appliance.domain.errors import InvalidRequest
+from appliance.domain.waits import Wait, WaitKind
+
+_YES, _NO = ("y", "yes"), ("n", "no")
+
+
+def describe_wait(wait: Wait) -> str:
+    """Nothing is cut, and a margin keeps the model's text from passing for ours."""
+    details = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in (wait.arguments or {}).items()]
+    if wait.kind is WaitKind.INPUT:
+        headline, details = "The agent asks:", [wait.prompt, *(f"{n}. {c}" for n, c in enumerate(wait.choices, 1))]
+    else:
+        headline = wait.prompt
+    if wait.preview:
+        details += ["", wait.preview.rstrip("\n")] if details else [wait.preview]
+    lines = [f"  │ {line}" for detail in details for line in visible(detail).split("\n")]
+    return "\n".join([headline, *lines, *([f"It expires at {wait.deadline}."] if wait.deadline else [])])
+
+
+def reply_prompt(wait: Wait) -> str:
+    match wait.kind:
+        case WaitKind.APPROVAL:
+            return "Approve? [y]es, [n]o REASON, or always in this [s]ession or [w]orkspace: "
+        case WaitKind.INPUT:
+            return "Answer, or a number: " if wait.choices else "Answer: "
+        case WaitKind.RECONCILIATION:
+            return "[y]es, or [n]o to let it run again: "
+        case WaitKind.BUDGET:
+            assert wait.shortfall is not None
+            return f"New total for {wait.shortfall.limit} (at least {wait.shortfall.needed:.10g}): "
+
+
+def reply_examples(wait: Wait) -> list[str]:
+    """As they would be typed in a shell."""
+    match wait.kind:
+        case WaitKind.APPROVAL:
+            return ["approve", "deny"]
+        case WaitKind.INPUT:
+            return [shlex.quote("YOUR ANSWER")]
+        case WaitKind.RECONCILIATION:
+            return ["yes", "no"]
+        case WaitKind.BUDGET:
+            assert wait.shortfall is not None
+            return [f"{wait.shortfall.limit}={max(wait.shortfall.needed, 2 * wait.shortfall.allowed):.15g}"]
+
+
+def parse_reply(wait: Wait, reply: str) -> dict[str, Any]:
+    """The fields of the answer. Raises InvalidRequest."""
+    reply = reply.strip()
+    if wait.kind is WaitKind.INPUT:
+        numbered = {str(number): choice for number, choice in enumerate(wait.choices, 1)}
+        return {"answer": reply if reply in wait.choices else numbered.get(reply, reply)}
+    if wait.kind is WaitKind.BUDGET:
+        assert wait.shortfall is not None
+        return {"budget": parse_budget(reply if "=" in reply else f"{wait.shortfall.limit}={reply}")}
+    first, _, rest = reply.partition(" ")
+    word, reason = first.lower().rstrip(",.:"), rest.strip() or None
+    if wait.kind is WaitKind.RECONCILIATION:
+        if word in (*_YES, *_NO):
+            return {"happened": word in _YES, "reason": reason}
+        raise InvalidRequest("reply `yes` if it took effect, or `no` if it did not")
+    if word in (*_NO, "deny"):
+        return {"decision": "deny", "reason": reason}
+    # "yes, but only to Ann" is not an approval of this call.
+    if word in (*_YES, "approve") and not reason:
+        return {"decision": "approve"}
+    for scope in ("session", "workspace"):
+        if word in (scope, scope[0]) and not reason:
+            return {"decision": "approve", "remember": scope}
+    raise InvalidRequest("reply `approve`, `session`, `workspace`, or `deny` with a reason if you like")
+
+
+def parse_budget(text: str) -> dict[str, float]:
+    """`calls=20,usd=0.5`. The names are checked with the request."""
+    limits: dict[str, float] = {}
+    for part in re.split(r"[,\s]+", re.sub(r"\s*=\s*", "=", text).strip(", ")):
+        name, _, figure = part.partition("=")
+        if not re.fullmatch(r"\$?(\d[\d_]*\.?\d*|\.\d+)(e[+-]?\d{1,2})?", figure):
+            raise InvalidRequest(f"a budget is like calls=20,tokens=500000,usd=0.5,seconds=600, not {text!r}")
+        number = float(figure.lstrip("$").replace("_", ""))
+        limits[name] = int(number) if number.is_integer() else number
+    return limits
