@@ -13,6 +13,7 @@ from appliance.models.history import (
     wire_id,
     wire_name,
 )
+from appliance.models.images import in_base64
 from appliance.models.loose import Json, as_count, as_object
 from appliance.models.model import Prompt
 from appliance.models.settings import ModelSettings
@@ -78,7 +79,7 @@ def _turns(messages: Sequence[Message], recall: Recall) -> list[Json]:
         elif message.role == "tool":
             blocks = [_result(message)]
         else:
-            blocks = [_text(never_blank(message.text))]
+            blocks = _content(message)
         if turns and turns[-1]["role"] == role:
             turns[-1]["content"] += blocks
         else:
@@ -111,6 +112,14 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
+def _content(message: Message) -> list[Json]:
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": in_base64(image)}}
+        for image in message.images
+    ]
+    return images if images and is_blank(message.text) else [_text(never_blank(message.text)), *images]
+
+
 def _use(call: ToolCall) -> Json:
     name = wire_name(call.name)
     return {"type": "tool_use", "id": wire_id(call.id), "name": name, "input": wire_arguments(call)}
@@ -120,6 +129,6 @@ def _result(message: Message) -> Json:
     return {
         "type": "tool_result",
         "tool_use_id": wire_id(message.call_id),
-        "content": never_blank(message.text),
+        "content": _content(message) if message.images else never_blank(message.text),
         "is_error": message.failed,
     }

@@ -89,9 +89,7 @@ class MessagesReader(ReplyReader):
 
     def _calls(self) -> tuple[ToolCall, ...]:
         return tuple(
-            tool_call(
-                block.joined("name"), block.joined("partial_json") or arguments_text(block.start.get("input"))
-            )
+            tool_call(block.joined("name"), block.joined("partial_json") or arguments_text(block.start.get("input")))
             for block in self._blocks
             if block.type == "tool_use"
         )
@@ -120,7 +118,5 @@ class MessagesReader(ReplyReader):
                 layout.append(block.start)
             # A block that the limit cut has no signature, and would be refused.
             elif block.type == "thinking" and (block.joined("signature") or not truncated):
-                layout.append(
-                    block.start | {field: block.joined(field) for field in ("thinking", "signature")}
-                )
+                layout.append(block.start | {field: block.joined(field) for field in ("thinking", "signature")})
         return layout if any(block["type"].endswith("thinking") for block in layout) else None

@@ -44,8 +44,7 @@ def listed_price(endpoint: Endpoint, name: str, input_tokens: int) -> Price | No
     # Only the listing is cached: its rates can depend on the date and the time of day.
     rates = listing.get_prices(datetime.now(UTC))
     fresh, output, read, write = (
-        _rate(getattr(rates, f"{part}_mtok"), input_tokens)
-        for part in ("input", "output", "cache_read", "cache_write")
+        _rate(getattr(rates, f"{part}_mtok"), input_tokens) for part in ("input", "output", "cache_read", "cache_write")
     )
     return None if fresh is None or output is None else Price(fresh, output, read, write)
 

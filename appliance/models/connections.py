@@ -35,9 +35,7 @@ class Connections:
             self._url = httpx2.URL(endpoint.url)
             self._proxy = _proxy_for(endpoint)
             # Plain HTTP never uses its context, and an empty one costs nothing.
-            self._tls = (
-                httpx2.create_ssl_context() if endpoint.tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            )
+            self._tls = httpx2.create_ssl_context() if endpoint.tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
             self._idle.append((time.monotonic(), self._new_transport()))
         except (httpx2.InvalidURL, ImportError, OSError, ValueError) as error:
             remedy = "check LINGXI_MODEL_BASE_URL, the proxy variables and SSL_CERT_FILE"
@@ -46,9 +44,7 @@ class Connections:
 
     @contextlib.asynccontextmanager
     async def post(self, body: bytes) -> AsyncIterator[httpx2.Response]:
-        request = httpx2.Request(
-            "POST", self._url, headers=self._headers, content=body, extensions=self._extensions
-        )
+        request = httpx2.Request("POST", self._url, headers=self._headers, content=body, extensions=self._extensions)
         await self._close_idle(time.monotonic() - _IDLE_SECONDS)
         transport = self._idle.pop()[1] if self._idle else self._new_transport()
         closings = self._closings

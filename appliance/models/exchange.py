@@ -26,9 +26,7 @@ _TRAILER_SECONDS = 5.0
 _DRAIN_SECONDS = 0.5
 
 
-async def exchange(
-    connections: Connections, body: bytes, reader: ReplyReader, settings: ModelSettings
-) -> None:
+async def exchange(connections: Connections, body: bytes, reader: ReplyReader, settings: ModelSettings) -> None:
     """Send `body` and feed the answer to `reader`. Raises ProviderError or ModelError."""
     deadline = _Deadline(settings)
     problem: Exception | None = None
@@ -94,9 +92,7 @@ class _Body(httpx2.AsyncByteStream):
 
     async def _read_events(self) -> None:
         request = httpx2.Request("POST", "")
-        response = httpx2.Response(
-            200, headers={"content-type": "text/event-stream"}, stream=self, request=request
-        )
+        response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=self, request=request)
         failure = None
         async for event in httpx2.EventSource(response, _MAX_DOCUMENT_BYTES):
             try:

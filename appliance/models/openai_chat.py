@@ -1,11 +1,12 @@
 """Requests in OpenAI's Chat Completions format, which most other providers and local servers also take."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from appliance.domain.codec import to_json
 from appliance.domain.messages import Message, ToolSpec
-from appliance.models.history import NO_TEXT, arrange, never_blank, wire_arguments, wire_id, wire_name
+from appliance.models.history import NO_TEXT, arrange, is_blank, never_blank, wire_arguments, wire_id, wire_name
+from appliance.models.images import in_base64
 from appliance.models.loose import Json
 from appliance.models.model import Prompt
 from appliance.models.openai_reply import ChatReader
@@ -66,7 +67,7 @@ class ChatCompletions:
         instructions, messages = arrange(prompt.messages)
         wire: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
         previous = ""
-        for message in messages:
+        for message in _with_result_images(messages):
             if message.role == "tool":
                 text = never_blank(message.text)
                 wire.append({"role": "tool", "tool_call_id": wire_id(message.call_id), "content": text})
@@ -76,12 +77,12 @@ class ChatCompletions:
                     turn["content"] = f"{wire.pop()['content']}\n\n{message.text}"
                 wire.append(turn)
             elif previous == "user":
-                wire[-1]["content"] += f"\n\n{never_blank(message.text)}"
+                wire[-1]["content"] = _joined(wire[-1]["content"], _content(message))
             else:
                 if previous == "tool" and self._mistral:
                     # Mistral's templates refuse a user message straight after a result.
                     wire.append({"role": "assistant", "content": NO_TEXT})
-                wire.append({"role": "user", "content": never_blank(message.text)})
+                wire.append({"role": "user", "content": _content(message)})
             previous = message.role
         return wire
 
@@ -106,6 +107,39 @@ class ChatCompletions:
         if calls and self._deepseek:
             turn.setdefault("reasoning_content", "")
         return turn
+
+
+def _with_result_images(messages: Sequence[Message]) -> Iterator[Message]:
+    """A tool message cannot hold images, and nothing may come between a turn's results: the images follow them."""
+    held: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            yield from held
+            held.clear()
+        elif message.images:
+            label = f"<note>\nFrom the result of call {wire_id(message.call_id)}:\n</note>"
+            held.append(Message("user", label, images=message.images))
+        yield message
+    yield from held
+
+
+def _content(message: Message) -> str | list[Json]:
+    """Plain text where that is enough, since servers for text-only models take nothing else."""
+    if not message.images:
+        return never_blank(message.text)
+    urls = [f"data:{image.media_type};base64,{in_base64(image)}" for image in message.images]
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return images if is_blank(message.text) else _parts(message.text) + images
+
+
+def _joined(first: str | list[Json], second: str | list[Json]) -> str | list[Json]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return _parts(first) + _parts(second)
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 def _restore(reasoning: Json, turn: Json, calls: list[Json]) -> None:

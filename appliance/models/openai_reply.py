@@ -85,9 +85,7 @@ class ChatReader(ReplyReader):
         output = max(as_count(usage.get("completion_tokens")), as_count(usage.get("total_tokens")) - prompt)
         if not prompt or (self.size and not output):
             return None
-        read = (
-            details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-        )
+        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
         return Tokens(prompt, output, as_count(read), as_count(details.get("cache_write_tokens")))
 
     def _refusal(self) -> str:

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import attrs
 import trio
 
 from appliance.domain.codec import to_json
@@ -18,6 +19,7 @@ from appliance.models.anthropic_messages import Messages, thinking_budget
 from appliance.models.catalog import default_output_limit, listed_price, listed_window
 from appliance.models.endpoint import Provider
 from appliance.models.failures import ProviderError, explain, publishable
+from appliance.models.images import ImageFilter
 from appliance.models.loose import Json
 from appliance.models.model import Failure, Model, ModelError, Profile, Prompt, Reply
 from appliance.models.openai_chat import ChatCompletions
@@ -57,6 +59,7 @@ class _HttpModel:
         self._origin = f"{settings.name} at {self._endpoint}"
         self._connections: Connections | None = None
         self._loading = trio.Lock()
+        self._images = ImageFilter(settings.images)
         # By identity and weakly, so that an entry lasts only as long as its conversation is in memory.
         self._refused_reasoning: weakref.WeakValueDictionary[int, Reasoning] = weakref.WeakValueDictionary()
 
@@ -94,15 +97,18 @@ class _HttpModel:
         connections = self._connections or await self._load()
         from appliance.models.exchange import exchange
 
+        prompt = attrs.evolve(prompt, messages=self._images.sendable(prompt.messages))
         request = self._format.request(prompt, self._recall)
         reader = self._format.reader(prompt, on_text)
         try:
             await exchange(connections, to_json(request).encode(), reader, self._settings)
         except ProviderError as complaint:
             error = explain(complaint, self._settings, None if reader.size else Tokens())
-            if error.failure is Failure.REJECTED and self._adapt(prompt, request, complaint):
+            corrected = error.failure is Failure.REJECTED and self._adapt(prompt, request, complaint)
+            if corrected or (error.failure is not Failure.OVERFLOW and self._images.adapt(prompt.messages, complaint)):
                 error.failure, error.retry_after = Failure.TRANSIENT, 0.0
             raise error from None
+        self._images.note_accepted(prompt.messages)
         return reader.reply(self._origin)
 
     async def _load(self) -> "Connections":
@@ -114,9 +120,7 @@ class _HttpModel:
             return Connections(self._endpoint, headers, self._settings.connect_timeout)
 
         async with self._loading:
-            self._connections = self._connections or await trio.to_thread.run_sync(
-                load, abandon_on_cancel=True
-            )
+            self._connections = self._connections or await trio.to_thread.run_sync(load, abandon_on_cancel=True)
             return self._connections
 
     def _recall(self, message: Message) -> Any:

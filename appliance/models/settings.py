@@ -41,6 +41,8 @@ class ModelSettings:
     total_timeout: float = 1800.0
     extra_body: dict[str, Any] = attrs.Factory(dict)
     headers: dict[str, str] = attrs.field(factory=dict, repr=False)
+    # Whether the model takes images. If unset, they are sent until the provider says that it does not.
+    images: bool | None = None
 
     @property
     def endpoint(self) -> Endpoint:
@@ -90,7 +92,7 @@ def settings_from_environment(environ: Mapping[str, str], base: ModelSettings | 
     settings = attrs.evolve(base, name=name, provider=provider, base_url=base_url)
     if name != base.name:
         # They describe the other model.
-        settings = attrs.evolve(settings, price=None, context_window=None)
+        settings = attrs.evolve(settings, price=None, context_window=None, images=None)
     intended = endpoint_for(_infer_provider(base.name, base.base_url, base.provider, environ), base.base_url)
     if settings.endpoint.server not in (base.endpoint.server, intended.server):
         # They were paired with the other server.

@@ -174,9 +174,7 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
     return Response([json.dumps(body)], status, {"content-type": "application/json", **(headers or {})})
 
 
-def error_response(
-    status: int, message: str = "Failed.", headers: Mapping[str, str] | None = None
-) -> Response:
+def error_response(status: int, message: str = "Failed.", headers: Mapping[str, str] | None = None) -> Response:
     return json_response({"error": {"message": message}}, status, headers)
 
 
@@ -209,9 +207,7 @@ def openai_stream(
         steps += [openai_chunk(tool_calls=[fragment]) for fragment in (header, *fragments)]
     steps.append(openai_chunk("length" if truncated else "tool_calls" if calls else "stop"))
     if usage:
-        steps.append(
-            sse(_CHUNK | {"choices": [], "usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}})
-        )
+        steps.append(sse(_CHUNK | {"choices": [], "usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}}))
     return [*steps, DONE]
 
 
@@ -227,12 +223,8 @@ def anthropic_block(index: int, start: Json, *deltas: Json) -> list[Step]:
     ]
 
 
-def anthropic_message(
-    blocks: Iterable[Step], stop: str, usage: tuple[int, int] | None = (10, 5)
-) -> list[Step]:
-    before, after = (
-        ({"input_tokens": usage[0], "output_tokens": 1}, {"output_tokens": usage[1]}) if usage else ({}, {})
-    )
+def anthropic_message(blocks: Iterable[Step], stop: str, usage: tuple[int, int] | None = (10, 5)) -> list[Step]:
+    before, after = ({"input_tokens": usage[0], "output_tokens": 1}, {"output_tokens": usage[1]}) if usage else ({}, {})
     return [
         anthropic_event("message_start", message={"role": "assistant", "content": [], "usage": before}),
         *blocks,
@@ -255,9 +247,7 @@ def anthropic_stream(
         start = {"type": "tool_use", "id": f"toolu_{index}", "name": name, "input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(arguments)]
         blocks += anthropic_block(index, start, *deltas)
-    return anthropic_message(
-        blocks, "max_tokens" if truncated else "tool_use" if calls else "end_turn", usage
-    )
+    return anthropic_message(blocks, "max_tokens" if truncated else "tool_use" if calls else "end_turn", usage)
 
 
 STREAMS = {"openai": openai_stream, "anthropic": anthropic_stream}

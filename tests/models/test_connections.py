@@ -44,9 +44,7 @@ async def test_a_thousand_calls_are_in_flight_at_once(many_files):
 
 
 async def test_cancelling_a_call_hangs_up_and_leaves_the_model_usable():
-    with FakeProvider(
-        [openai_chunk(content="a"), *[0.002, ": ping\n\n"] * 9999], openai_stream("b")
-    ) as provider:
+    with FakeProvider([openai_chunk(content="a"), *[0.002, ": ping\n\n"] * 9999], openai_stream("b")) as provider:
         async with contextlib.aclosing(connect(provider.settings())) as model:
             with trio.CancelScope() as scope:
                 await model.generate(PROMPT, lambda _: scope.cancel())

@@ -148,9 +148,7 @@ async def test_endless_text_meets_the_total_deadline():
     assert "total_timeout" in str(error)
 
 
-@pytest.mark.parametrize(
-    "step", [openai_chunk(content="a" * 500_000), '{"a' * 500_000], ids=["stream", "json"]
-)
+@pytest.mark.parametrize("step", [openai_chunk(content="a" * 500_000), '{"a' * 500_000], ids=["stream", "json"])
 async def test_a_reply_is_bounded(step):
     assert "the reply is over" in str(await failure_of(itertools.repeat(step)))
 
@@ -163,9 +161,7 @@ async def test_a_reply_is_bounded(step):
     ],
 )
 async def test_a_refused_field_is_left_out_of_the_next_attempt(complaint, dropped):
-    with FakeProvider(
-        lambda body: error_response(400, complaint) if dropped in body else openai_stream("a")
-    ) as p:
+    with FakeProvider(lambda body: error_response(400, complaint) if dropped in body else openai_stream("a")) as p:
         async with contextlib.aclosing(connect(p.settings())) as model:
             with pytest.raises(ModelError) as caught:
                 await model.generate(PROMPT, ignore)

@@ -108,13 +108,8 @@ def test_what_is_missing_is_named(environ, named):
 @pytest.mark.parametrize("complete", [settings_from_environment, with_environment_key])
 def test_a_server_in_the_file_gets_only_the_key_that_the_file_names(complete):
     assert complete(KEYS, from_toml('base_url="example.com"')).api_key is None
-    assert (
-        complete(KEYS, from_toml('base_url="example.com"\napi_key_env="OPENAI_API_KEY"')).api_key
-        == "openai-key"
-    )
-    assert complete({}, ModelSettings("claude-x", api_key="k")) == ModelSettings(
-        "claude-x", "anthropic", None, "k"
-    )
+    assert complete(KEYS, from_toml('base_url="example.com"\napi_key_env="OPENAI_API_KEY"')).api_key == "openai-key"
+    assert complete({}, ModelSettings("claude-x", api_key="k")) == ModelSettings("claude-x", "anthropic", None, "k")
 
 
 def test_the_files_key_and_price_do_not_follow_another_server_or_model():
@@ -126,7 +121,5 @@ def test_the_files_key_and_price_do_not_follow_another_server_or_model():
 
 
 def test_a_key_beside_the_sdks_base_url_goes_to_that_server():
-    settings = settings_from_environment(
-        KEYS | {"LINGXI_MODEL": "m", "OPENAI_BASE_URL": "https://example.com/v1"}
-    )
+    settings = settings_from_environment(KEYS | {"LINGXI_MODEL": "m", "OPENAI_BASE_URL": "https://example.com/v1"})
     assert (settings.endpoint.host, settings.api_key) == ("example.com", "openai-key")
