@@ -1,0 +1,23 @@
+"""Snapshots of a workspace, the changes between them, and rewinding. No program is ever run for them."""
+
+from appliance.sandbox.checkpoints.changes import Changes, FileChange, Status
+from appliance.sandbox.checkpoints.git_arguments import GitAccess, check_git_arguments
+from appliance.sandbox.checkpoints.history import Checkpoints, Rewound
+from appliance.sandbox.checkpoints.planning import Obstacle, RewindPlan, Step, Unrestorable
+from appliance.sandbox.checkpoints.scanning import Declined, Limits
+
+__all__ = [
+    "Changes",
+    "Checkpoints",
+    "Declined",
+    "FileChange",
+    "GitAccess",
+    "Limits",
+    "Obstacle",
+    "RewindPlan",
+    "Rewound",
+    "Status",
+    "Step",
+    "Unrestorable",
+    "check_git_arguments",
+]
