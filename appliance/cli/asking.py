@@ -35,7 +35,7 @@ async def ask(client: Client, wait: Wait) -> bool:
         try:
             await client.call(operations.answer_wait, wait_id=wait.id, **parse_reply(wait, reply))
         except (InvalidRequest, Forbidden) as error:
-            note(f"Not accepted: {error}. Ctrl-D leaves this for later, and Ctrl-C cancels the run.")
+            note(f"Not accepted: {error}. Ctrl-D leaves this for later.")
             continue
         except Conflict as error:
             note(f"Too late: {error}.")

@@ -159,7 +159,7 @@ def answer(wait_id: str, words: tuple[str, ...], **flags: Any) -> None:
 @click.argument("run_id")
 @_following
 def follow(run_id: str, **flags: Any) -> None:
-    """Follow a run to its answer."""
+    """Follow a run to its answer. Ctrl-C does not cancel it."""
     _follow(flags, lambda command: command.follow(run_id))
 
 

@@ -1,6 +1,7 @@
 """Settings: from flags, then LINGXI_* variables, then the TOML file."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -145,8 +146,7 @@ class Configuration:
         """The database without its credentials, which may be in the query too."""
         if file := sqlite_path(self.database):
             return str(file)
-        place = self.database.partition("://")[2].partition("?")[0]
-        return f"postgresql://{place.rpartition('@')[2]}"
+        return re.sub(r"://[^/]*@", "://", self.database, count=1).partition("?")[0]
 
     @property
     def url(self) -> str | None:

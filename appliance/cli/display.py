@@ -19,12 +19,11 @@ Record = dict[str, Any]
 
 
 class Display:
-    def __init__(self, run_id: str, output: TextIO, *, as_json: bool, quiet: bool, from_turn: int) -> None:
+    def __init__(self, run_id: str, output: TextIO, *, as_json: bool, quiet: bool) -> None:
         self._run_id = run_id
         self._output = output
         self._as_json = as_json
         self._quiet = quiet
-        self._from_turn = from_turn
         self._live = None if as_json or quiet else next((s for s in (output, sys.stderr) if s.isatty()), None)
         self._shown: set[tuple[object, ...]] = set()
         self._attempt: int | None = None
@@ -40,17 +39,22 @@ class Display:
                 self._show_draft(frame["attempt"], frame["offset"], frame["text"])
             return
         changed = state if frame["kind"] == SNAPSHOT else frame.get("patch", {})
-        shows = {"messages": self._show_message, "tool_calls": self._show_call, "errors": self._show_error}
+        shows = {"errors": self._show_error, "messages": self._show_message, "tool_calls": self._show_call}
         records = [
-            (self._turn_of(id), position, id, show, record)
-            for position, (collection, show) in enumerate(shows.items())
+            (id, record, show)
+            for collection, show in shows.items()
             for id in changed.get(collection, ())
             if (record := state[collection].get(id, {})).get("run_id") == self._run_id
         ]
-        for turn, _, id, show, record in sorted(records, key=lambda entry: entry[:2]):
-            is_past = turn < self._from_turn or show == self._show_error
-            if not (is_past and frame["kind"] == SNAPSHOT):
-                show(id, record, state)
+        for id, record, show in sorted(records, key=lambda entry: self._turn_of(entry[0])):
+            show(id, record, state)
+
+    def skip(self, past: State) -> None:
+        """Leave out what was over before this command."""
+        self._shown |= {(collection, id) for collection in ("errors", "messages") for id in past[collection]}
+        for id, call in past["tool_calls"].items():
+            if call["status"] not in OPEN:
+                self._shown |= {("tool_calls", id), ("tool_calls", id, call["status"])}
 
     def activity(self, text: str) -> None:
         self.end_line()
@@ -102,7 +106,7 @@ class Display:
         self._draft = ""
 
     def _show_message(self, id: str, message: Record, state: State) -> None:
-        if not self._is_new(id):
+        if not self._is_new("messages", id):
             return
         text = message["text"]
         if "version" in message:
@@ -119,15 +123,16 @@ class Display:
 
     def _show_call(self, id: str, call: Record, state: State) -> None:
         status, name = call["status"], brief(call["name"])
-        if status != ActionStatus.PENDING and self._is_new(id):
+        if status != ActionStatus.PENDING and self._is_new("tool_calls", id):
             self.activity(f"→ {name} {brief(json.dumps(call['arguments'], ensure_ascii=False))}")
-        if status not in OPEN and self._is_new(id, status):
+        if status not in OPEN and self._is_new("tool_calls", id, status):
             result = name if status == ActionStatus.SUCCEEDED else f"{name} ({status})"
             self.activity(f"← {result}: {brief(call['output'])}")
 
     def _show_error(self, id: str, error: Record, state: State) -> None:
-        self._discard_draft()
-        self.activity(f"An attempt at {error['model']} failed: {brief(error['message'])}")
+        if self._is_new("errors", id):
+            self._discard_draft()
+            self.activity(f"An attempt at {error['model']} failed: {brief(error['message'])}")
 
 
 def _colours() -> bool:

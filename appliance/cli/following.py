@@ -81,7 +81,7 @@ class Follower:
         """False if the person leaves it for later."""
         self._display.end_line()
         if holdup.deferral:
-            note(f"{describe_deferral(holdup.deferral)}\nWaiting for that. Ctrl-C cancels the run.")
+            note(f"{describe_deferral(holdup.deferral)}\nWaiting until then.")
             await self._until(lambda: self._holdup() != holdup or self._status() in ENDED)
             return True
         wait, closed = holdup.waits[0], True

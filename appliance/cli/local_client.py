@@ -35,7 +35,10 @@ class LocalClient:
                 on_frames([frame.data for frame in frames])
 
     async def finish(self, run_id: str) -> None:
-        with trio.move_on_after(_DELIVERY_PATIENCE if self._worker else 0):
+        if self._worker is None:
+            note("No appliance is running here, so the run is left to `serve`, `worker` or `follow`.")
+            return
+        with trio.move_on_after(_DELIVERY_PATIENCE):
             while await self._is_undelivered(run_id):  # noqa: ASYNC110 (once, and briefly)
                 await trio.sleep(_DELIVERY_POLL)
         if await self._is_undelivered(run_id):

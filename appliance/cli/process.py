@@ -1,6 +1,7 @@
 """What belongs to the appliance's own process, and would be rude in a product that embeds it."""
 
 import contextlib
+import io
 import logging
 import os
 import resource
@@ -70,6 +71,9 @@ async def until_signal(work: Callable[[], Awaitable[object]]) -> signal.Signals 
 
 def _prepare(log_level: int) -> None:
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Whatever the locale: answers may be in any script, and JSON is UTF-8.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for limit in _OPEN_FILE_LIMITS:
         with contextlib.suppress(ValueError, OSError):

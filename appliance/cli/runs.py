@@ -4,11 +4,11 @@ import contextlib
 import os
 import secrets
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TextIO
 
 import attrs
+import msgspec
 import trio
 
 from appliance.cli.asking import ask, at_terminal
@@ -23,7 +23,9 @@ from appliance.cli.process import until_signal
 from appliance.cli.replies import parse_reply
 from appliance.cli.text import note, visible, visible_json
 from appliance.control import operations
+from appliance.control.operations import Operation
 from appliance.domain.errors import InvalidRequest, NotFound, Unavailable
+from appliance.domain.events import empty_state
 from appliance.domain.runs import ENDED, RunState, Status
 from appliance.domain.waits import WaitStatus
 
@@ -51,8 +53,7 @@ class RunCommand:
         self._manner = manner
         # Known before the request is sent, so that Ctrl-C cancels one whose reply is still on its way.
         self._run_id: str | None = None
-        # What happened before this turn has been seen already.
-        self._from_turn = 0
+        self._past = empty_state()
 
     async def run(self, request: dict[str, Any]) -> Exit:
         # An id of our own makes the request safe to resend.
@@ -62,20 +63,18 @@ class RunCommand:
         )
 
     async def follow(self, run_id: str) -> Exit:
-        return await self._carry_out(lambda client: client.call(operations.read_run, run_id=run_id))
+        return await self._carry_out(lambda client: client.call(operations.read_run, run_id=run_id), onlooker=True)
 
     async def retry(self, run_id: str) -> Exit:
-        return await self._carry_out(lambda client: client.call(operations.retry_run, run_id=run_id))
+        return await self._change(operations.retry_run, run_id)
 
     async def revise(self, run_id: str, text: str) -> Exit:
-        revision = {"run_id": run_id, "text": text, "id": f"v-{secrets.token_hex(8)}"}
-        return await self._carry_out(lambda client: client.call(operations.revise_run, **revision))
+        return await self._change(operations.revise_run, run_id, text=text, id=f"v-{secrets.token_hex(8)}")
 
     async def answer(self, wait_id: str, reply: str | None) -> Exit:
         async def give_answer(client: Client) -> RunState:
             wait = await client.call(operations.read_wait, wait_id=wait_id)
-            self._run_id = wait.run_id
-            self._from_turn = int(wait.action_id.rsplit(".", 2)[1]) if wait.action_id else 0
+            await self._take_up(client, wait.run_id, wait.session_id)
             if reply is not None:
                 return await client.call(operations.answer_wait, wait_id=wait_id, **parse_reply(wait, reply))
             if wait.status is WaitStatus.OPEN and not (self._manner.interactive and await ask(client, wait)):
@@ -84,7 +83,21 @@ class RunCommand:
 
         return await self._carry_out(give_answer)
 
-    async def _carry_out(self, start: Callable[[Client], Awaitable[RunState]]) -> Exit:
+    async def _change(self, operation: Operation[RunState], run_id: str, **fields: Any) -> Exit:
+        async def change(client: Client) -> RunState:
+            run = await client.call(operations.read_run, run_id=run_id)
+            await self._take_up(client, run.id, run.session_id)
+            return await client.call(operation, run_id=run_id, **fields)
+
+        return await self._carry_out(change)
+
+    async def _take_up(self, client: Client, run_id: str, session_id: str) -> None:
+        """Showing a run's earlier calls again would look like running them again."""
+        self._run_id = run_id
+        self._past = msgspec.json.decode(await client.call(operations.read_session, session_id=session_id))["state"]
+
+    async def _carry_out(self, start: Callable[[Client], Awaitable[RunState]], *, onlooker: bool = False) -> Exit:
+        """Ctrl-C cancels the run, unless this command only looks on."""
         code = Exit.OK
 
         async def attend() -> None:
@@ -94,12 +107,12 @@ class RunCommand:
         with _reserved_stdout() as output:
             async with connect(self._config, Need.INTAKE if self._manner.detach else Need.EXECUTION) as client:
                 received = await until_signal(attend)
-                if received is signal.SIGINT:
+                if received is signal.SIGINT and not onlooker:
                     await self._cancel(client, output)
                     return Exit.INTERRUPTED
         if received and self._run_id:
             note(f"Stopped. The run is not cancelled: {command_line(self._config, 'follow', self._run_id)}")
-        return Exit.TERMINATED if received else code
+        return Exit(128 + received) if received else code
 
     async def _attend(self, client: Client, run: RunState, output: TextIO) -> Exit:
         manner, holdup = self._manner, None
@@ -107,8 +120,10 @@ class RunCommand:
         self._run_id = run.id
         if manner.detach:
             print(visible_json(run) if manner.as_json else visible(run.id), file=output, flush=True)
+            await client.finish(run.id)
             return Exit.OK
-        display = Display(run.id, output, as_json=manner.as_json, quiet=manner.quiet, from_turn=self._from_turn)
+        display = Display(run.id, output, as_json=manner.as_json, quiet=manner.quiet)
+        display.skip(self._past)
         behind = f", queued behind {run.blocked_by}" if run.blocked_by else ""
         display.activity(f"Run {run.id} in session {run.session_id}{behind}")
         if run.status not in ENDED:
@@ -170,6 +185,6 @@ def report_loose_ends(config: Configuration, run: RunState) -> None:
 @contextlib.contextmanager
 def _reserved_stdout() -> Iterator[TextIO]:
     """Keep stdout for the answer. Whatever a tool prints in this process goes to stderr."""
-    with open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace") as output:
+    with open(os.dup(1), "w", encoding="utf-8", errors="backslashreplace") as output:
         os.dup2(2, 1)
         yield output

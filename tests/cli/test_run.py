@@ -62,6 +62,10 @@ def test_a_prompt_gives_way_to_a_revision_and_ctrl_c_cancels(shell):
     run.expect("Approve")
     assert shell.run("revise", "--detach", "r", "Not Ann.").stdout == "r\n"
     run.expect("Revised: Not Ann.(?s:.*)Thinking")
+    onlooker = shell.terminal("follow", "r")
+    onlooker.expect("Thinking")
+    onlooker.type("\x03")
+    assert (onlooker.finish(), "not cancelled" in onlooker.output) == (130, True)
     run.type("\x03")
     assert run.finish() == 130
     assert shell.run("follow", "r").returncode == 5

@@ -56,9 +56,11 @@ class Api:
     @contextlib.asynccontextmanager
     async def events(self, last_id: object = None, **params: Any) -> AsyncIterator["Events"]:
         headers = {} if last_id is None else {"last-event-id": str(last_id)}
-        async with self.http.stream("GET", "/api/v1/events", params=params, headers=headers) as response:
-            async with contextlib.aclosing(response.raise_for_status().aiter_lines()) as lines:
-                yield Events(lines)
+        async with (
+            self.http.stream("GET", "/api/v1/events", params=params, headers=headers) as response,
+            contextlib.aclosing(response.raise_for_status().aiter_lines()) as lines,
+        ):
+            yield Events(lines)
 
     @contextlib.asynccontextmanager
     async def raw(self, request: str) -> AsyncIterator[trio.SocketStream]:
