@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Optional, TypedDict
 import attrs
 import jsonschema
 import msgspec
+import pydantic
 import pytest
 
 from appliance import ConfigurationError, ToolContext, open_control_plane, tool
@@ -45,6 +46,14 @@ class Tree:
     children: "list[Tree]"
 
 
+class Address(pydantic.BaseModel):
+    city: str
+
+
+class Customer(pydantic.BaseModel):
+    address: Address
+
+
 def taking(annotation, received=None):
     def take(value):
         received.append(value)
@@ -72,6 +81,8 @@ TYPES = [
     (Line, {"start": {"x": 1}, "end": {"x": 2, "y": 3}}, Line(Point(1), Point(2, 3)), {"start": {}}),
     (Filter, {"field": "a"}, {"field": "a"}, {}),
     (Tree, {"children": [{"children": []}]}, Tree([Tree([])]), {"children": [1]}),
+    (Path, "a/b", Path("a/b"), 3),
+    (Customer, {"address": {"city": "Oslo"}}, Customer(address=Address(city="Oslo")), {"address": {}}),
     (Annotated[int, msgspec.Meta(ge=1)], 1, 1, 0),
     ("list[Point]", [{"x": 1}], [Point(1)], [1]),
 ]
@@ -93,11 +104,6 @@ async def check_type(start, annotation, sent, parsed, wrong):
 async def test_arguments_arrive_as_their_annotated_types_or_are_refused(start):
     for case in TYPES:
         await check_type(start, *case)
-
-
-@one_database
-async def test_a_path_parameter_takes_text(start):
-    await check_type(start, Path, "a/b", Path("a/b"), 3)
 
 
 def test_the_schema_has_the_docstring_and_defaults_but_not_the_context():

@@ -6,7 +6,7 @@ import trio
 from appliance import Budget, Forbidden, Identity, InvalidRequest, Price, Tenant
 from appliance.eval import Reply, ScriptedModel, Tokens, ToolCall
 from appliance.worker import Policy
-from tests.support.runtime import BOSS, Hold, Script, Spy, act, happens, one_database, turns
+from tests.support.runtime import BOSS, ME, PATIENCE, Hold, Script, Spy, act, happens, one_database, turns
 
 # A dollar for a thousand tokens of output.
 OUTPUT_ONLY = Price(0, 1000)
@@ -158,9 +158,10 @@ async def twenty_at_once(start, model, daily):
     client = await start(tenants=tenants)
     runs = [await client.send(id=None, session_id=None) for _ in range(20)]
     workers = [await start(model=model, tenants=tenants, concurrency=10, serve=False) for _ in range(2)]
-    async with trio.open_nursery() as nursery:
-        for runtime in workers * 10:
-            nursery.start_soon(runtime.worker.run_next)
+    with trio.fail_after(PATIENCE):
+        async with trio.open_nursery() as nursery:
+            for runtime in workers * 10:
+                nursery.start_soon(runtime.worker.run_next)
     # A claim passes over a run that is locked.
     while await workers[0].worker.run_next():
         pass
@@ -182,19 +183,32 @@ async def test_twenty_at_once_never_overspend_a_days_money(start):
     assert [state.status for state in states].count("completed") == 3
 
 
-async def test_calls_in_flight_settle_before_a_days_budget_is_declared_spent(start):
-    hold = Hold()
-    script = Script(hold, "Done.")
-    # One attempt's worst case takes the whole day, but it uses a fraction.
-    model = ScriptedModel(script, price=OUTPUT_ONLY, max_output_tokens=1000)
+@pytest.fixture
+def hold():
+    return Hold()
+
+
+@pytest.fixture
+async def contended(start, hold):
+    """The attempt of `r` holds the whole day as its worst case, and `second` has tried to reserve."""
+    model = ScriptedModel(Script(hold, "Done."), price=OUTPUT_ONLY, max_output_tokens=1000)
     runtime = await start(model=model, tenants={"acme": Tenant(daily_budget=Budget(usd=1))})
     await runtime.send()
     await happens(hold.reached)
     await runtime.send(id="second", session_id="second")
     await runtime.reserving("second")
-    assert ((await runtime.state("second")).status, len(script.prompts)) == ("running", 1)
+    assert (await runtime.state("second")).status == "running"
+    return runtime
+
+
+async def test_calls_in_flight_settle_before_a_days_budget_is_declared_spent(contended, hold):
     hold.released.set()
-    assert (await runtime.settled("second")).answer == "Done."
+    assert (await contended.settled("second")).answer == "Done."
+
+
+async def test_a_cancelled_attempt_gives_its_hold_on_the_day_back(contended):
+    assert (await contended.control.cancel(ME, "r")).usage.calls == 1
+    assert (await contended.settled("second")).answer == "Done."
 
 
 async def test_a_days_budget_is_per_tenant_renews_at_midnight_and_is_raised_only_by_the_operator(start):
