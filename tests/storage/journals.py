@@ -47,6 +47,9 @@ async def sound_records(runtime: Runtime, session_id: str = "s") -> State:
     events = await runtime.journal(session_id)
     assert [event["seq"] for event in events] == list(range(1, len(events) + 1))
     _check_moves(events)
+    # The fold would hide a step that was applied twice.
+    sent = [id for event in events if event["kind"] == "message_sent" for id in event["patch"]["messages"]]
+    assert len(sent) == len(set(sent))
     records = fold(events)
     assert fold(await snapshot_pages(runtime, session_id)) == records
     for run_id, record in records["runs"].items():
