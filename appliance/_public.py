@@ -10,6 +10,7 @@ from appliance.domain.errors import (
     ApplianceError,
     ConfigurationError,
     Conflict,
+    Corrupt,
     Forbidden,
     InvalidRequest,
     NotFound,
@@ -20,9 +21,12 @@ from appliance.domain.errors import (
 )
 from appliance.domain.events import Frame
 from appliance.domain.messages import Message
-from appliance.domain.requests import OPERATOR, Identity, Permission
-from appliance.domain.runs import DeliveryStatus, Outcome, RunState, Status
+from appliance.domain.outcomes import Artifact, Check, Obligation, Outcome
+from appliance.domain.requests import OPERATOR, Attachment, Identity, Permission
+from appliance.domain.rewinds import Rewind
+from appliance.domain.runs import DeliveryStatus, RunState, Status
 from appliance.domain.sessions import SessionSummary
+from appliance.domain.teams import Role
 from appliance.domain.usage import Price, Usage
 from appliance.domain.waits import Rule, Wait, WaitKind
 from appliance.storage.schema import schema_sql
@@ -34,10 +38,14 @@ __all__ = [
     "OPERATOR",
     "Agent",
     "ApplianceError",
+    "Artifact",
+    "Attachment",
     "Budget",
+    "Check",
     "ConfigurationError",
     "Conflict",
     "ControlPlane",
+    "Corrupt",
     "Delivery",
     "DeliveryState",
     "DeliveryStatus",
@@ -47,11 +55,14 @@ __all__ = [
     "InvalidRequest",
     "Message",
     "NotFound",
+    "Obligation",
     "Outcome",
     "OutcomeUnknown",
     "Permission",
     "Price",
     "Retries",
+    "Rewind",
+    "Role",
     "Rule",
     "RunContext",
     "RunState",

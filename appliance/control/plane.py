@@ -6,13 +6,16 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, BinaryIO, Literal, TypeVar, Unpack
 
 import attrs
 import platformdirs
 import trio
 
+from appliance.control import rewinding
+from appliance.control.attachments import store_attachments
 from appliance.control.courier import Courier, Receiver, Retries, callback_receiver
+from appliance.control.folders import Folders
 from appliance.control.streams import AllSessionsStream, SessionStream
 from appliance.control.validation import RequestOptions, check_seconds, host_folder, parse, parse_request
 from appliance.control.webhooks import Webhook, WebhookSender
@@ -20,11 +23,14 @@ from appliance.domain.agents import Agent, Roster, Tenant
 from appliance.domain.deliveries import Delivery, DeliveryState
 from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest
 from appliance.domain.events import Frame
+from appliance.domain.outcomes import Artifact
 from appliance.domain.requests import Identity, check_id, check_text, is_id
+from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
 from appliance.domain.sessions import SessionSummary
+from appliance.domain.teams import Role
 from appliance.domain.waits import Answer, Rule, Wait, check_answer
-from appliance.storage import answers, endings, intake, journal, outbox, rules, states
+from appliance.storage import answers, endings, intake, journal, outbox, products, rules, states
 from appliance.storage.database import sqlite_path
 from appliance.storage.rows import RunRow, name_of
 from appliance.storage.store import POLL_INTERVAL, Store, open_store
@@ -37,6 +43,8 @@ from appliance.tools.definition import Tool
 T = TypeVar("T")
 
 MAX_PAGE = 1000
+# For every caller, for none, or for operators. A tenant also gets those that its `tools` name.
+BuiltinTools = bool | Literal["operator"]
 ContextProvider = Callable[[RunContext], Any]
 
 
@@ -48,7 +56,8 @@ class Setup:
     tools: Mapping[str, Tool]
     roster: Roster
     context_provider: ContextProvider | None
-    homes_root: Path
+    folders: Folders
+    builtin_tools: BuiltinTools
     # Where processes that share this machine keep their lock files.
     locks: Path
 
@@ -63,9 +72,11 @@ class ControlPlane:
         """Accept a request. Sending it again under the same `id` returns the same run."""
         request = parse_request(identity, text, options)
         self.setup.roster.terms(identity, request.agent_id).check(request.permission, request.budget)
-        return await self._store.write(
-            intake.enqueue(identity, request, self._workspace if identity.operator else None)
-        )
+        files = []
+        if request.attachments:
+            files = await trio.to_thread.run_sync(store_attachments, self.setup.folders.blobs, request.attachments)
+        workspace = self._workspace if identity.operator else None
+        return await self._store.write(intake.enqueue(identity, request, workspace, files))
 
     async def read_run_state(self, identity: Identity, run_id: str) -> RunState:
         return (await self._store.read(states.find_run, identity, run_id))[1]
@@ -122,7 +133,12 @@ class ControlPlane:
         def apply(tx: Transaction) -> RunState:
             return answers.answer(tx, tx.run(run.key), row.key, given, identity.principal_id)
 
-        return await self._store.write(Write(Point.ANSWER, apply, run.key))
+        state = await self._store.write(Write(Point.ANSWER, apply, run.key))
+        if row.wait.shortfall and row.wait.shortfall.daily:
+            others = await self._store.read(answers.waiting_for_the_day, run.tenant)
+            retries = [(other.run, functools.partial(answers.try_budget_again, key=other.key)) for other in others]
+            await self._store.change_each(Point.ANSWER, list(retries))
+        return state
 
     async def read_wait(self, identity: Identity, wait_id: str) -> Wait:
         return (await self._store.read(states.find_wait, identity, wait_id))[0].wait
@@ -157,6 +173,20 @@ class ControlPlane:
         with contextlib.closing(stream):
             yield stream
 
+    async def open_artifact(self, identity: Identity, artifact_id: str) -> tuple[Artifact, BinaryIO]:
+        """An artifact and its bytes, checked against its size and SHA-256. The caller closes the file."""
+        artifact = await self._store.read(products.find_artifact, identity, artifact_id)
+        return artifact, await trio.to_thread.run_sync(self.setup.folders.blobs.open, artifact.sha256, artifact.size)
+
+    async def preview_rewind(self, identity: Identity, session_id: str, **point: Any) -> Rewind:
+        """What going back to before a `run_id` (or a `turn` of it), or to `undo` a rewind, would do."""
+        return await rewinding.preview(self._store, self.setup.folders, identity, session_id, parse(RewindPoint, point))
+
+    async def rewind(self, identity: Identity, session_id: str, id: str, **point: Any) -> Rewind:
+        """Carry out the preview with this `id`. It never overwrites what someone else has changed."""
+        where = parse(RewindPoint, point)
+        return await rewinding.rewind(self._store, self.setup.folders, identity, session_id, where, id)
+
     async def list_rules(self, identity: Identity) -> list[Rule]:
         return await self._store.read(rules.list_rules, identity)
 
@@ -188,7 +218,10 @@ def enqueue_in(connection: Any, identity: Identity, text: str, **options: Unpack
     A plain blocking call that needs no control plane. `connection` is a psycopg 3 or sqlite3 connection
     to the appliance's database. The ceilings of agent and tenant are applied when the run starts.
     """
-    return intake.enqueue_within(connection, intake.enqueue(identity, parse_request(identity, text, options)))
+    request = parse_request(identity, text, options)
+    if request.attachments:
+        raise InvalidRequest("attachments are stored outside the database, so they need a control plane's enqueue")
+    return intake.enqueue_within(connection, intake.enqueue(identity, request))
 
 
 def default_data_folder() -> Path:
@@ -205,18 +238,27 @@ async def open_control_plane(
     workspace: str | Path | None = None,
     agents: Mapping[str, Agent] | None = None,
     tenants: Mapping[str, Tenant] | None = None,
+    roles: Mapping[str, Role] | None = None,
+    builtin_tools: BuiltinTools = False,
+    private: Iterable[str | Path] = (),
     context_provider: ContextProvider | None = None,
     delivery: Callable[[Delivery], Any] | None = None,
     webhooks: Sequence[Webhook] = (),
     delivery_retries: Retries | None = None,
 ) -> AsyncIterator[ControlPlane]:
-    """Open the database: a PostgreSQL URL or `sqlite:///PATH`, by default a file in the `data` folder."""
+    """Open the database: a PostgreSQL URL or `sqlite:///PATH`, by default a file in the `data` folder.
+
+    `private` names further files and folders that no agent may see, such as a configuration with keys.
+    """
     folder = Path(data).absolute() if data else default_data_folder()
     url = database or f"sqlite:///{folder / 'appliance.db'}"
     if file := sqlite_path(url):
         homes, locks = (folder if data else file.parent) / "homes", file.with_name(f"{file.name}-workers")
     else:
         homes, locks = folder / "homes", Path(homes_root, ".workers") if homes_root and not data else folder / "workers"
+    database_files = [file.with_name(file.name + suffix) for suffix in ("", "-wal", "-shm")] if file else []
+    hidden = [folder, locks, *database_files, *map(Path, private)]
+    folders = Folders(Path(homes_root or homes).resolve(), [path.resolve() for path in hidden])
     default_workspace = host_folder(workspace) if workspace else None
     named_tools = _by_name(tools)
     senders = [WebhookSender(webhook) for webhook in webhooks]
@@ -231,8 +273,8 @@ async def open_control_plane(
             stack.push_async_callback(sender.aclose)
         couriers = [Courier(store, name, send, delivery_retries or Retries()).run for name, send in receivers.items()]
         await stack.enter_async_context(open_services(functools.partial(_expire_waits, store), *couriers))
-        roster = Roster(agents or {}, tenants or {})
-        setup = Setup(store, named_tools, roster, context_provider, Path(homes_root or homes).absolute(), locks)
+        roster = Roster(agents or {}, tenants or {}, roles or {})
+        setup = Setup(store, named_tools, roster, context_provider, folders, builtin_tools, locks)
         yield ControlPlane(setup, default_workspace)
 
 

@@ -5,19 +5,22 @@ import enum
 import functools
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, TypeVar
 
 import attrs
 import msgspec
 
+from appliance.control.attachments import check_attachments
 from appliance.domain import requests
 from appliance.domain.budgets import Budget
 from appliance.domain.codec import to_json
 from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest, TooLarge
-from appliance.domain.requests import Identity, OnBusy, Permission, Request
+from appliance.domain.outcomes import Obligation
+from appliance.domain.requests import Attachment, Identity, OnBusy, Permission, Request
 from appliance.domain.schemas import check_schema
+from appliance.tools.signature import schema_of
 
 T = TypeVar("T")
 
@@ -33,6 +36,8 @@ class RequestOptions(TypedDict, total=False):
     metadata: dict[str, Any] | None
     # A JSON Schema, or a type that one is made from.
     output_schema: dict[str, Any] | type | None
+    obligations: Sequence[Obligation | dict[str, str]] | None
+    attachments: Sequence[Attachment | dict[str, Any]] | None
     on_busy: OnBusy | str
     wait_timeout: float | None
 
@@ -47,8 +52,11 @@ def parse(record: type[T], fields: Mapping[str, Any], *, strict: bool = True) ->
 
 def parse_request(identity: Identity, text: str, options: Mapping[str, Any]) -> Request:
     fields = {"text": text, **options}
-    if isinstance(schema := fields.get("output_schema"), type):
-        fields["output_schema"] = msgspec.json.schema(schema)
+    if isinstance(schema := fields.get("output_schema"), type) or typing.get_origin(schema):
+        try:
+            fields["output_schema"] = msgspec.json.schema(schema, schema_hook=schema_of)
+        except TypeError as error:
+            raise InvalidRequest(f"output_schema: {str(error).partition(' - ')[0]}") from None
     if isinstance(fields.get("workspace"), Path):
         fields["workspace"] = str(fields["workspace"])
     request = parse(Request, fields)
@@ -63,6 +71,10 @@ def parse_request(identity: Identity, text: str, options: Mapping[str, Any]) -> 
     if request.output_schema is not None:
         _check_json("output_schema", request.output_schema)
         check_schema(request.output_schema)
+    if len(request.obligations or ()) > requests.MAX_OBLIGATIONS:
+        raise TooLarge(f"a request may have {requests.MAX_OBLIGATIONS} obligations")
+    if request.attachments:
+        check_attachments(request.attachments)
     if request.workspace is None:
         return request
     if not identity.operator:

@@ -5,6 +5,8 @@ from typing import Any
 
 import attrs
 
+from appliance.domain.messages import StoredFile
+
 
 class Effect(enum.StrEnum):
     """What a tool does to the world, which decides what follows an intent without a receipt."""
@@ -13,6 +15,8 @@ class Effect(enum.StrEnum):
     TRANSACTION = "transaction"
     IDEMPOTENT = "idempotent"
     EXTERNAL = "external"
+    # For built-in tools that can only have touched the workspace: not run again, and the model is told.
+    WORKSPACE = "workspace"
 
 
 class ActionStatus(enum.StrEnum):
@@ -29,6 +33,20 @@ OPEN = frozenset({ActionStatus.PENDING, ActionStatus.RUNNING})
 
 
 @attrs.frozen
+class Conduct:
+    """What one call will do."""
+
+    effect: Effect
+    # Why it needs approval under any permission.
+    caution: str | None = None
+    changes_files: bool = False
+    # What a saved approval of it covers, such as command prefixes or a host. Without any: the whole tool.
+    grants: tuple[str, ...] = ()
+    # The one file that it can change, if that is known beforehand.
+    path: str | None = None
+
+
+@attrs.frozen
 class Evaluation:
     """Whether an action was permitted, and on what ground."""
 
@@ -41,6 +59,11 @@ class Receipt:
     status: ActionStatus
     output: str
     duration_ms: int | None = None
+    images: tuple[StoredFile, ...] = ()
+    # The tool returned a value that is not text. Not journaled.
+    is_json: bool = False
+    # It comes from a person or a reconciler, who looked at the real resource.
+    confirmed: bool = False
 
 
 @attrs.define
@@ -58,6 +81,21 @@ class Action:
     timeout_at: float = 0.0
     # How often it was run again because its reconciler said that it had not happened.
     repeats: int = 0
+    # Its tool had a `verify` when it was called.
+    verifiable: bool = False
+    confirmed: bool = False
+    # The runtime made this call itself, to check an obligation.
+    check: bool = False
+    # Its failure ended a processor's run, so a retry makes the call again.
+    fatal: bool = False
+    images: tuple[StoredFile, ...] = ()
+    # The workspace's checkpoint from just before it ran, and the one file that it could change.
+    checkpoint: str | None = None
+    path: str | None = None
+    # For a host call: the Python cell that made it. For a cell: its output up to a host call that had to wait.
+    cell: str | None = None
+    suspended: str | None = None
+    is_json: bool = False
 
     @property
     def turn(self) -> int:
@@ -72,6 +110,8 @@ def receipt_at_end(action: Action, ending: str) -> Receipt:
     """The truthful result of an action that is still open when its run ends."""
     if action.status is ActionStatus.PENDING:
         return Receipt(ActionStatus.CANCELLED, f"Not run: the run {ending} first.")
+    if action.suspended is not None:
+        return Receipt(ActionStatus.CANCELLED, f"{action.suspended}\n[The cell ended at a host call that had to wait.]")
     if action.effect in (Effect.READ, Effect.TRANSACTION):
         return Receipt(ActionStatus.CANCELLED, f"Interrupted: the run {ending}. Nothing was changed.")
     return unknown_receipt(f"The run {ending} while this was running.")

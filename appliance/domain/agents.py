@@ -1,21 +1,24 @@
 """Named agents and tenants: settings that are defaults for a request, and ceilings on it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
 import attrs
 
-from appliance.domain.budgets import Budget
+from appliance.domain.budgets import Budget, as_budget
 from appliance.domain.errors import Forbidden, InvalidRequest
-from appliance.domain.requests import Identity, Permission
+from appliance.domain.requests import Identity, Permission, as_permission
+from appliance.domain.teams import LEADER, RESEARCHER, REVIEWER, WORKER, Role
 
 DEFAULT_AGENT = "default"
 
 
 @attrs.frozen(kw_only=True)
 class Ceiling:
+    # Names, in which `*` stands for anything.
     tools: tuple[str, ...] | None = None
-    permission: Permission | None = None
-    budget: Budget | None = None
+    permission: Permission | None = attrs.field(default=None, converter=as_permission)
+    budget: Budget | None = attrs.field(default=None, converter=as_budget)
 
 
 @attrs.frozen(kw_only=True)
@@ -29,7 +32,7 @@ class Agent(Ceiling):
 @attrs.frozen(kw_only=True)
 class Tenant(Ceiling):
     # For all of the tenant's runs together, in one UTC day.
-    daily_budget: Budget | None = None
+    daily_budget: Budget | None = attrs.field(default=None, converter=as_budget)
 
 
 @attrs.frozen
@@ -40,8 +43,13 @@ class Terms:
     tenant: Tenant
     operator: bool
 
-    def allows(self, tool: str) -> bool:
-        return all(limit.tools is None or tool in limit.tools for limit in (self.agent, self.tenant))
+    def allows(self, tool: str, roles: Sequence[Role]) -> bool:
+        lists = (self.agent.tools, self.tenant.tools, *(role.tools for role in roles))
+        return all(names is None or any(fnmatchcase(tool, name) for name in names) for names in lists)
+
+    def opts_into(self, tool: str) -> bool:
+        """A tenant gets a built-in tool by naming it."""
+        return tool in (self.tenant.tools or ())
 
     def permission(self, asked: Permission | None, default: Permission) -> Permission:
         if asked and self.operator:
@@ -79,6 +87,17 @@ class Roster:
     agents: Mapping[str, Agent] = attrs.Factory(dict)
     # The entry "*" is for every tenant without one of its own.
     tenants: Mapping[str, Tenant] = attrs.Factory(dict)
+    roles: Mapping[str, Role] = attrs.Factory(dict)
+
+    @property
+    def role_names(self) -> list[str]:
+        return list(dict.fromkeys([WORKER, RESEARCHER, REVIEWER, LEADER, *self.roles]))
+
+    def role(self, name: str) -> Role:
+        role = self.roles.get(name) or Role()
+        if role.permission is None and name in (RESEARCHER, REVIEWER):
+            return attrs.evolve(role, permission=Permission.READ)
+        return role
 
     def terms(self, identity: Identity, agent_id: str | None) -> Terms:
         agent = self.agents.get(agent_id or DEFAULT_AGENT)

@@ -4,6 +4,8 @@ An attempt is admitted only if its worst case fits, so a budget is never oversho
 """
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
@@ -50,6 +52,10 @@ class Budget:
     def within(self, ceiling: "Budget") -> "Budget":
         """The lower of each pair of limits."""
         return Budget(**ceiling.limits() | self.limits() | self.above(ceiling))  # type: ignore[arg-type]
+
+
+def as_budget(value: Budget | Mapping[str, Any] | None) -> Budget | None:
+    return Budget(**value) if isinstance(value, Mapping) else value
 
 
 DEFAULT_BUDGET = Budget(calls=1000, tokens=20_000_000, usd=10.0, seconds=4 * 3600)

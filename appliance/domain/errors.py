@@ -46,6 +46,12 @@ class ConfigurationError(ApplianceError):
     code = "configuration"
 
 
+class Corrupt(ApplianceError):
+    """Stored bytes are missing, or are not the ones that were stored."""
+
+    code = "corrupt"
+
+
 # Raised by tools.
 
 

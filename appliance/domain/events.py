@@ -2,7 +2,7 @@
 
 An event is a patch, `{collection: {id: {field: value}}}`: listed fields replace the old ones and a null
 record deletes it. Each event belongs to one turn of one run (turn 0 is the run itself), and so does every
-record but `session` and `usage`. That is the index from records to their events.
+record but `session`, `agents` and `usage`. That is the index from records to their events.
 """
 
 import datetime
@@ -25,6 +25,7 @@ COLLECTIONS = (
 )
 SNAPSHOT = "session_runtime_state"
 DRAFT = "draft"
+HEARTBEAT = "agent_heartbeat"
 
 
 class Kind(enum.StrEnum):
@@ -34,10 +35,17 @@ class Kind(enum.StrEnum):
     TASK_COMPLETED = "task_completed"
     TASK_FAILED = "task_failed"
     TASK_BLOCKED = "task_blocked"
+    AGENT_STARTED = "agent_started"
+    AGENT_EXITED = "agent_exited"
+    AGENT_RESULT = "agent_result"
     TOOL_CALL_STARTED = "tool_call_started"
     TOOL_CALL_COMPLETED = "tool_call_completed"
     MESSAGE_SENT = "message_sent"
     MESSAGE_RECEIVED = "message_received"
+    REVIEW_REQUESTED = "review_requested"
+    REVIEW_COMPLETED = "review_completed"
+    CODE_CHANGED = "code_changed"
+    GIT_OPERATION = "git_operation"
     SESSION_STATUS_CHANGED = "session_status_changed"
     SESSION_ERROR = "session_error"
     ERROR = "error"
@@ -72,13 +80,17 @@ def event_frame(session_id: str, seq: int, run_id: str, kind: str, at: float, pa
     return Frame(kind, session_id, seq, f'{head[:-1]},"patch":{patch}}}')
 
 
-def draft_frame(session_id: str, run_id: str, attempt: int, offset: int, text: str) -> Frame:
-    draft = {"kind": DRAFT, "session_id": session_id, "run_id": run_id}
-    return Frame(DRAFT, session_id, None, to_json(draft | {"attempt": attempt, "offset": offset, "text": text}))
+def live_frame(kind: str, session_id: str, run_id: str, **fields: object) -> Frame:
+    """A draft or a heartbeat: never journaled, and best effort."""
+    return Frame(kind, session_id, None, to_json({"kind": kind, "session_id": session_id, "run_id": run_id} | fields))
 
 
 def receipt_event(action_id: str, turn: int, receipt: Receipt, permission: Evaluation | None = None) -> Event:
     record: dict[str, object] = {"status": receipt.status, "output": receipt.output, "duration_ms": receipt.duration_ms}
+    if receipt.confirmed:
+        record["confirmed"] = True
+    if receipt.images:
+        record["images"] = receipt.images
     if permission:
         record["permission"] = permission
     return Event(Kind.TOOL_CALL_COMPLETED, turn, {"tool_calls": {action_id: record}})

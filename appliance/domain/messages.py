@@ -38,6 +38,17 @@ class Image:
 
 
 @attrs.frozen
+class StoredFile:
+    """How the journal refers to an attachment or an image."""
+
+    name: str
+    sha256: str
+    size: int
+    # Set for an image that models can be shown.
+    media_type: str | None = None
+
+
+@attrs.frozen
 class Message:
     """One message. A `system` message after the first is a note from the runtime or the product."""
 

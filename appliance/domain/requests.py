@@ -8,23 +8,27 @@ import attrs
 
 from appliance.domain.budgets import Budget
 from appliance.domain.errors import InvalidRequest, TooLarge
+from appliance.domain.outcomes import Obligation
 
 MAX_TEXT_CHARACTERS = 2_000_000
 MAX_JSON_BYTES = 256 * 1024
 MAX_JSON_DEPTH = 64
+MAX_OBLIGATIONS = 100
+MAX_ATTACHMENTS = 100
+MAX_ATTACHED_BYTES = 32 * 1024 * 1024
 AGENT_KIND = "agent"
 
-_ID = re.compile(r"(?!\.{1,2}\Z)[^\x00-\x1f\x7f-\x9f/\ud800-\udfff]{1,200}")
+_ID = re.compile(r"(?!\.{1,2}\Z)[^\x00-\x1f\x7f-\x9f/\ud800-\udfff]{1,400}")
 _NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,200}")
 
 
 def is_id(value: object) -> bool:
-    """An id is one segment of a URL path."""
+    """An id is one segment of a URL path. A caller's has half the length, which leaves room for its tasks'."""
     return isinstance(value, str) and _ID.fullmatch(value) is not None
 
 
 def check_id(field: str, value: object) -> None:
-    if not is_id(value):
+    if not is_id(value) or len(str(value)) > 200:
         raise InvalidRequest(f"{field} must be 1 to 200 characters, without '/' or control characters")
 
 
@@ -74,10 +78,23 @@ class Permission(enum.StrEnum):
         return list(Permission).index(self)
 
 
+def as_permission(value: Permission | str | None) -> Permission | None:
+    if value is not None and value not in list(Permission):
+        raise InvalidRequest(f"permission must be one of {', '.join(Permission)}, not {value!r}")
+    return None if value is None else Permission(value)
+
+
 class OnBusy(enum.StrEnum):
     QUEUE = "queue"
     STEER = "steer"
     REPLACE = "replace"
+
+
+@attrs.frozen
+class Attachment:
+    name: str
+    # In JSON, base64.
+    data: bytes = attrs.field(repr=False)
 
 
 @attrs.frozen
@@ -92,6 +109,8 @@ class Request:
     budget: Budget | None = None
     metadata: dict[str, Any] | None = None
     output_schema: dict[str, Any] | None = None
+    obligations: tuple[Obligation, ...] | None = None
+    attachments: tuple[Attachment, ...] | None = None
     on_busy: OnBusy = OnBusy.QUEUE
     # Seconds after which a wait of this run expires.
     wait_timeout: float | None = None

@@ -7,6 +7,7 @@ import attrs
 
 from appliance.domain.codec import well_formed
 from appliance.domain.errors import Conflict
+from appliance.domain.outcomes import Artifact, Goal, Outcome
 from appliance.domain.usage import Usage
 from appliance.domain.waits import Wait
 
@@ -56,26 +57,6 @@ def status_after(status: Status, move: Move) -> Status:
     return after
 
 
-class Goal(enum.StrEnum):
-    SATISFIED = "satisfied"
-    PARTIAL = "partial"
-    BLOCKED = "blocked"
-
-
-class Verification(enum.StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    INCONCLUSIVE = "inconclusive"
-    NOT_RUN = "not_run"
-
-
-@attrs.frozen
-class Outcome:
-    goal: Goal
-    verification: Verification = Verification.NOT_RUN
-    gaps: tuple[str, ...] = ()
-
-
 class DeliveryStatus(enum.StrEnum):
     NONE = "none"
     PENDING = "pending"
@@ -123,15 +104,17 @@ class RunState:
     # Text, or the validated value if the request had an `output_schema` or went to a processor.
     answer: Any
     error: RunError | None
+    # The open ones of the run and of its whole team.
     waits: tuple[Wait, ...]
     # The run that this one is queued behind in its session.
     blocked_by: str | None
     deferred: Deferral | None
     usage: Usage
     version: int
-    artifacts: tuple[Any, ...] = ()
+    artifacts: tuple[Artifact, ...] = ()
 
     @property
     def settled(self) -> bool:
         """It has ended or needs a person."""
-        return self.status in ENDED or bool(self.waits and self.status is Status.WAITING)
+        parked = self.status is Status.WAITING
+        return self.status in ENDED or any(parked or wait.run_id != self.id for wait in self.waits)

@@ -13,6 +13,13 @@ class SessionStatus(enum.StrEnum):
     WAITING = "waiting"
 
 
+class LeaderStatus(enum.StrEnum):
+    IDLE = "idle"
+    BUSY = "busy"
+    WAITING = "waiting"
+    REVIEWING = "reviewing"
+
+
 @attrs.frozen
 class SessionSummary:
     id: str

@@ -62,6 +62,6 @@ class Usage:
             self.cached_tokens + tokens.cache_read,
             None if self.usd is None or (used and price is None) else priced,
             priced,
-            seconds,
+            round(self.seconds + seconds, 3),
             self.estimated or estimated,
         )

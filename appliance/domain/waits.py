@@ -65,6 +65,8 @@ class Wait:
     # Fingerprints of the tool's contract, and of everything that an approval is for.
     contract: str | None = None
     binding: str | None = None
+    # What `remember` would save: command prefixes or a host. Without any, the whole tool.
+    grants: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
     shortfall: Shortfall | None = None
     answer: Answer | None = None
@@ -86,6 +88,7 @@ class Rule:
     # The session's id, or the workspace's folder.
     target: str
     created_at: str
+    grants: tuple[str, ...] = ()
 
 
 def wait_about(action: Action, kind: WaitKind, run_id: str, session_id: str, prompt: str, **more: Any) -> Wait:
@@ -132,7 +135,7 @@ def receipt_for(wait: Wait) -> Receipt | None:
     if answer.answer is not None:
         return Receipt(ActionStatus.SUCCEEDED, answer.answer)
     if answer.happened:
-        return Receipt(ActionStatus.SUCCEEDED, f"The user confirmed that this took effect.{reason}")
+        return Receipt(ActionStatus.SUCCEEDED, f"The user confirmed that this took effect.{reason}", confirmed=True)
     if answer.happened is False:
         return Receipt(ActionStatus.CANCELLED, f"The user confirmed that this did not take effect.{reason}")
     return None

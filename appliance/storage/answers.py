@@ -12,7 +12,7 @@ from appliance.storage import endings, ledger, rules, waits
 from appliance.storage.database import Connection
 from appliance.storage.journal import actions_in, turn_state
 from appliance.storage.rows import RunRow, WaitRow, decode_wait
-from appliance.storage.states import current_state, open_waits
+from appliance.storage.states import current_state, open_waits, team_waits
 from appliance.storage.transaction import Transaction
 
 _CLOSED = {
@@ -30,11 +30,14 @@ def answer(tx: Transaction, run: RunRow, key: int, given: Answer, answered_by: s
     if overdue or wait.status is not WaitStatus.OPEN:
         if to_json(wait.answer) != to_json(given):
             raise Conflict(_CLOSED[WaitStatus.EXPIRED if overdue else wait.status])
-        return current_state(tx, run)
+        return current_state(tx, tx.root_of(run))
     waits.close(tx, run, row, WaitStatus.ANSWERED, given, answered_by)
     tx.interrupt(run)
     if given.budget and wait.shortfall:
         ledger.raise_limits(tx, run, given.budget, daily=wait.shortfall.daily)
+        for other in team_waits(tx, tx.root_of(run)):
+            if other.wait.kind is WaitKind.BUDGET:
+                try_budget_again(tx, tx.run(other.run), other.key)
     if given.remember:
         rules.save(tx, run, wait, given.remember)
     if given.happened is False and run.parked_on == wait.id:
@@ -43,7 +46,20 @@ def answer(tx: Transaction, run: RunRow, key: int, given: Answer, answered_by: s
     else:
         _give_receipt(tx, run, row)
     waits.resume_if_parked_on(tx, run, row)
-    return current_state(tx, run)
+    return current_state(tx, tx.root_of(run))
+
+
+def waiting_for_the_day(connection: Connection, tenant: str) -> list[WaitRow]:
+    sql = "select doc from lingxi.waits where tenant = ? and status = 'open' and deadline is not null"
+    rows = (decode_wait(doc) for (doc,) in connection.query(sql, tenant))
+    return [row for row in rows if row.wait.shortfall and row.wait.shortfall.daily]
+
+
+def try_budget_again(tx: Transaction, run: RunRow, key: int) -> None:
+    """The budget that it waits for is shared, and has been raised through another's wait."""
+    if (row := _wait(tx, key)).wait.status is WaitStatus.OPEN:
+        waits.close(tx, run, row, WaitStatus.VOID)
+        waits.resume_if_parked_on(tx, run, row)
 
 
 def overdue(connection: Connection, now: float, limit: int) -> list[tuple[int, int]]:
@@ -77,6 +93,8 @@ def accept_late_receipt(tx: Transaction, run: RunRow, fence: int, action_id: str
     action = actions_in(turn_state(tx, run, turn))[action_id]
     if fence <= run.lost_fence or action.status is not ActionStatus.UNKNOWN:
         return False
+    if receipt.status is ActionStatus.UNKNOWN:
+        return True
     tx.emit(run, receipt_event(action_id, turn, receipt))
     _close_gap(tx, run, action_id)
     for row in open_waits(tx, run):

@@ -8,15 +8,15 @@ import attrs
 
 from appliance.domain.events import Event, Kind, timestamp
 from appliance.domain.runs import Deferral, Move, Result, Status
-from appliance.storage import endings
+from appliance.storage import endings, ledger
 from appliance.storage.database import Connection
-from appliance.storage.journal import Entry, short_histories
+from appliance.storage.journal import Entry, first_histories
 from appliance.storage.moves import STRIKES_TO_FAIL, make_ready, move
 from appliance.storage.rows import Lane, RunRow, SessionRow, decode_run
 from appliance.storage.transaction import Transaction
 
-# A journal this short comes with the claim, which saves its run a read.
-_SHORT_JOURNAL = 12
+# A session's first run lines up after the two events that create it.
+_FIRST_POSITION = 2
 
 
 @attrs.frozen
@@ -26,6 +26,7 @@ class Claim:
     fence: int
     # As of the claim: later writes of the same batch may go on to change `run`.
     interruptions: int
+    mail: int
     history: list[Entry] | None
 
 
@@ -49,13 +50,16 @@ def claim(tx: Transaction, worker: str, kinds: list[str], lane: Lane, limit: int
         runs = tx.select_runs(
             f"{ready} and r.session = ? and r.position is not null limit ?", lane, kinds, session, limit
         )
-    short = [run.session for run in runs if tx.session_of(run).seq <= _SHORT_JOURNAL]
-    histories = short_histories(tx, short) if short else {}
+    # For these, the run's own events are all of its history.
+    fresh = [run.key for run in runs if not run.step and (run.parent or run.position == _FIRST_POSITION)]
+    histories = first_histories(tx, fresh) if fresh else {}
     for run in runs:
         move(tx, run, Move.CLAIM)
         run.worker = worker
         run.fence += 1
-    return [Claim(run, tx.session_of(run), run.fence, run.interruptions, histories.get(run.session)) for run in runs]
+    return [
+        Claim(run, tx.session_of(run), run.fence, run.interruptions, run.mail, histories.get(run.key)) for run in runs
+    ]
 
 
 def requeue(tx: Transaction, run: RunRow, fence: int, *, crashed: bool) -> None:
@@ -72,7 +76,7 @@ def requeue(tx: Transaction, run: RunRow, fence: int, *, crashed: bool) -> None:
         )
         endings.fail(tx, run, Result.failure("crash_loop", cause))
     else:
-        endings.settle_abandoned_attempt(tx, run)
+        ledger.settle_abandoned_attempt(tx, run)
         move(tx, run, Move.REQUEUE)
 
 

@@ -241,7 +241,7 @@ class Committer:
         for write in batch:
             writes_before, write.error = tx.writes, None
             try:
-                write.value = write.apply(tx)
+                write.value = tx.perform(write.apply)
             except ApplianceError as error:
                 if isinstance(error, Unavailable) and not isinstance(error, Locked):
                     raise

@@ -6,10 +6,11 @@ from appliance.domain.actions import OPEN, ActionStatus, Effect, receipt_at_end
 from appliance.domain.deliveries import Topic
 from appliance.domain.errors import Conflict
 from appliance.domain.events import Event, Kind, receipt_event
-from appliance.domain.runs import ENDED, Goal, Move, Outcome, Result, RunState, Status
+from appliance.domain.outcomes import Goal, Outcome
+from appliance.domain.runs import ENDED, Move, Result, RunState, Status
 from appliance.domain.waits import WaitKind, WaitStatus, reconciliation_of
-from appliance.storage import ledger, outbox, waits
-from appliance.storage.journal import actions_in, turn_state
+from appliance.storage import graph, ledger, mail, outbox, waits
+from appliance.storage.journal import actions_in, state_of, turn_state
 from appliance.storage.moves import move
 from appliance.storage.rows import RunRow
 from appliance.storage.states import current_state, open_waits
@@ -17,45 +18,62 @@ from appliance.storage.transaction import Transaction
 
 
 def complete(tx: Transaction, run: RunRow, result: Result) -> None:
+    # Only tasks that a failure blocked can be left.
+    _cancel_tasks(tx, run)
     run.result = result
-    move(tx, run, Move.COMPLETE, outcome=result.outcome)
-    outbox.report(tx, run, Topic.COMPLETED)
+    _end(tx, run, Move.COMPLETE, Topic.COMPLETED)
 
 
 def fail(tx: Transaction, run: RunRow, result: Result) -> None:
-    result = _wind_up(tx, run, result, "failed")
-    tx.emit(run, Event(Kind.SESSION_ERROR, 0, {"runs": {run.id: {"error": result.error}}}))
-    move(tx, run, Move.FAIL, outcome=result.outcome)
-    outbox.report(tx, run, Topic.FAILED)
+    _wind_up(tx, run, result, "failed")
+    tx.emit(
+        run, Event(Kind.ERROR if run.parent else Kind.SESSION_ERROR, 0, {"runs": {run.id: {"error": result.error}}})
+    )
+    _end(tx, run, Move.FAIL, Topic.FAILED)
 
 
-def cancel(tx: Transaction, run: RunRow) -> RunState:
-    """A run that has already ended stays as it is."""
+def cancel(tx: Transaction, run: RunRow, *, tell: bool = True) -> RunState:
+    """A run that has already ended stays as it is. `tell` is whether a task's leader hears of it."""
     if run.status in ENDED:
         return current_state(tx, run)
     tx.interrupt(run)
-    result = _wind_up(tx, run, Result(Outcome(Goal.BLOCKED)), "was cancelled")
-    move(tx, run, Move.CANCEL, outcome=result.outcome)
-    return outbox.report(tx, run, Topic.CANCELLED)
+    _wind_up(tx, run, Result(Outcome(Goal.BLOCKED)), "was cancelled")
+    return _end(tx, run, Move.CANCEL, Topic.CANCELLED, tell=tell)
 
 
 def retry(tx: Transaction, run: RunRow) -> RunState:
     if run.status is Status.FAILED:
-        run.result, run.outage_since, run.strikes = None, None, 0
+        if run.parent and (run.review_id or tx.run(run.parent).status in ENDED):
+            raise Conflict("this task's leader has ended or moved on; retry the leader instead")
+        run.result, run.outage_since, run.strikes, run.repairs = None, None, 0, ()
         run.retries += 1
         move(tx, run, Move.RETRY, outcome=None, error=None)
+        if run.parent:
+            # A leader that is about to end must notice that it has a task at work again.
+            mail.notify(tx, tx.run(run.parent), wake=False)
+            graph.release(tx, run)
     elif not run.retries or run.status is Status.CANCELLED:
         raise Conflict(f"only a failed run can be retried, and this one is {run.status}")
     return current_state(tx, run)
 
 
-def _wind_up(tx: Transaction, run: RunRow, result: Result, ending: str) -> Result:
-    settle_abandoned_attempt(tx, run)
+def _end(tx: Transaction, run: RunRow, how: Move, topic: Topic, *, tell: bool = True) -> RunState:
+    assert run.result is not None
+    move(tx, run, how, outcome=run.result.outcome)
+    if run.parent:
+        graph.after_end(tx, run, tell=tell)
+    return outbox.report(tx, run, topic, deliver=run.parent is None)
+
+
+def _wind_up(tx: Transaction, run: RunRow, result: Result, ending: str) -> None:
+    gaps = [*result.outcome.gaps, *_cancel_tasks(tx, run)]
+    ledger.settle_abandoned_attempt(tx, run)
     for row in open_waits(tx, run):
         if row.wait.kind is not WaitKind.RECONCILIATION:
             waits.close(tx, run, row, WaitStatus.VOID)
-    gaps = []
-    for action in actions_in(turn_state(tx, run, run.turn)).values():
+    tx.flush()
+    state = state_of(tx.connection, [run.key]) if run.has_effects else turn_state(tx, run, run.turn)
+    for action in actions_in(state).values():
         if action.status in OPEN:
             receipt = receipt_at_end(action, ending)
             tx.emit(run, receipt_event(action.id, run.turn, receipt))
@@ -64,11 +82,17 @@ def _wind_up(tx: Transaction, run: RunRow, result: Result, ending: str) -> Resul
                 waits.open_wait(tx, run, reconciliation_of(action, run.id, run.session_id), None)
         if action.status is ActionStatus.UNKNOWN:
             gaps.append(action.gap)
-    run.result = attrs.evolve(result, outcome=attrs.evolve(result.outcome, gaps=tuple(gaps)))
-    return run.result
+    run.result = attrs.evolve(result, outcome=attrs.evolve(result.outcome, gaps=tuple(dict.fromkeys(gaps))))
 
 
-def settle_abandoned_attempt(tx: Transaction, run: RunRow) -> None:
-    if run.reservation:
-        ledger.settle(tx, run)
-        tx.emit(run, Event(Kind.TASK_UPDATED, run.turn + 1, ledger.usage_patch(run)))
+def _cancel_tasks(tx: Transaction, leader: RunRow) -> list[str]:
+    """Returns their gaps."""
+    if not leader.leads:
+        return []
+    sql = "select key from lingxi.runs where parent = ? and position is not null order by key desc"
+    keys = [key for (key,) in tx.query(sql, leader.key)]
+    tx.lock_runs(keys)
+    # Latest first, and with nothing held back, so that no cancel makes another task ready.
+    leader.held_back = ()
+    states = [cancel(tx, tx.run(key), tell=False) for key in keys]
+    return [gap for state in states if state.outcome for gap in state.outcome.gaps]

@@ -8,7 +8,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from appliance.domain.events import Frame, draft_frame, event_frame
+from appliance.domain.events import DRAFT, Frame, event_frame, live_frame
 from appliance.domain.runs import RunState
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow
@@ -16,6 +16,7 @@ from appliance.storage.tasks import Signal
 from appliance.storage.transaction import Transaction
 
 _FOLLOWER_BUFFER_CHARACTERS = 1_000_000
+_OUTPUT_KEPT = 32_000
 _REMEMBERED_RUNS = 10_000
 
 
@@ -48,14 +49,14 @@ class Follower:
 
 
 class Draft:
-    """The text of a provider attempt so far."""
+    """The text of a provider attempt so far, or the latest output of a tool call."""
 
-    def __init__(self, feed: "Feed", run: RunRow) -> None:
+    def __init__(self, feed: "Feed", run: RunRow, action_id: str | None = None) -> None:
         self._feed = feed
         self._run = run
-        self._attempt = run.usage.calls + 1
+        self._action_id = action_id
         self._pieces: list[str] = []
-        self.length = 0
+        self._start = self.length = 0
 
     def __enter__(self) -> "Draft":
         self._feed._drafts.setdefault(self._run.session, []).append(self)
@@ -68,18 +69,20 @@ class Draft:
             del self._feed._drafts[self._run.session]
 
     def add(self, text: str) -> None:
-        if followers := self._feed._followers.get(self._run.session):
-            frame = self._frame(self.length, text)
-            for follower in followers:
-                follower.offer(frame)
+        if self._feed.follows(self._run.session):
+            self._feed.show(self._run.session, self._frame(self.length, text))
         self._pieces.append(text)
         self.length += len(text)
+        if self._action_id and self.length - self._start > 2 * _OUTPUT_KEPT:
+            self._pieces, self._start = ["".join(self._pieces)[-_OUTPUT_KEPT:]], self.length - _OUTPUT_KEPT
 
     def so_far(self) -> Frame:
-        return self._frame(0, "".join(self._pieces))
+        return self._frame(self._start, "".join(self._pieces))
 
     def _frame(self, offset: int, text: str) -> Frame:
-        return draft_frame(self._run.session_id, self._run.id, self._attempt, offset, text)
+        run = self._run
+        source = {"tool_call": self._action_id} if self._action_id else {"attempt": run.usage.calls + 1}
+        return live_frame(DRAFT, run.session_id, run.id, **source, offset=offset, text=text)
 
 
 class Waiter:
@@ -113,6 +116,13 @@ class Feed:
     def follow(self, session: int, woken: Signal) -> contextlib.AbstractContextManager[Follower]:
         return _listed(self._followers, session, Follower(woken))
 
+    def follows(self, session: int) -> bool:
+        return session in self._followers
+
+    def show(self, session: int, frame: Frame) -> None:
+        for follower in self._followers.get(session, ()):
+            follower.offer(frame)
+
     def watch(self, run_name: str) -> contextlib.AbstractContextManager[Waiter]:
         return _listed(self._waiters, run_name, Waiter())
 
@@ -125,11 +135,9 @@ class Feed:
             _set([self.committed, *self.on_commit])
         if self._followers:
             for session, seq, run_key, at, _, kind, patch in news.events:
-                if followers := self._followers.get(session):
+                if session in self._followers:
                     run = tx.runs[run_key]
-                    frame = event_frame(run.session_id, seq, run.id, kind, at, patch)
-                    for follower in followers:
-                        follower.offer(frame)
+                    self.show(session, event_frame(run.session_id, seq, run.id, kind, at, patch))
         if len(self.unsettled) < _REMEMBERED_RUNS:
             for run in news.enqueued:
                 self.unsettled[run.name] = run.principal

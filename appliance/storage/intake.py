@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,25 +11,28 @@ import attrs
 from appliance.domain.codec import digest
 from appliance.domain.errors import Conflict, InvalidRequest
 from appliance.domain.events import Event, Kind
+from appliance.domain.messages import StoredFile
 from appliance.domain.requests import AGENT_KIND, Identity, OnBusy, Request
 from appliance.domain.runs import ENDED, DeliveryStatus, RunState, Status
 from appliance.domain.sessions import MAX_UNFINISHED_RUNS, title_from
 from appliance.domain.waits import WaitKind, WaitStatus
-from appliance.storage import endings, waits
+from appliance.storage import endings, mail, waits
 from appliance.storage.database import Connection, Contended
 from appliance.storage.journal import turn_state
-from appliance.storage.moves import line_up, unfinished_runs
+from appliance.storage.moves import line_up, unfinished_roots
 from appliance.storage.rows import RunRow, SessionRow, name_of, new_key
-from appliance.storage.states import current_state, not_found, open_waits, session_record
+from appliance.storage.states import agent_record, current_state, not_found, open_waits, session_record
 from appliance.storage.transaction import Transaction
 from appliance.storage.writes import Point, Write
 
 _JOIN_ATTEMPTS = 3
 
 
-def enqueue(identity: Identity, request: Request, default_workspace: str | None = None) -> Write[RunState]:
+def enqueue(
+    identity: Identity, request: Request, default_workspace: str | None = None, files: Sequence[StoredFile] = ()
+) -> Write[RunState]:
     """The write that accepts a request. Missing ids are made here, so that sending it again is safe."""
-    fingerprint = digest(identity.principal_id, request)
+    fingerprint = digest(identity.principal_id, attrs.evolve(request, attachments=None) if files else request, files)
     run_id = request.id or f"r-{secrets.token_hex(8)}"
     session_id = request.session_id or f"s-{secrets.token_hex(8)}"
     run_name, session_name = name_of(identity.tenant_id, run_id), name_of(identity.tenant_id, session_id)
@@ -59,11 +63,11 @@ def enqueue(identity: Identity, request: Request, default_workspace: str | None 
             receivers=tx.receivers,
         )
         if session.active_key and request.on_busy is OnBusy.STEER:
-            return _steer(tx, tx.run(session.active_key), run, request.text)
+            return _steer(tx, tx.run(session.active_key), run, request, files)
         if request.on_busy is OnBusy.REPLACE:
-            for earlier in reversed(unfinished_runs(tx, session, session.unfinished)):
+            for earlier in reversed(unfinished_roots(tx, session, session.unfinished)):
                 endings.cancel(tx, earlier)
-        _create(tx, session, run, request)
+        _create(tx, run, request, files)
         return current_state(tx, run)
 
     return Write(Point.ENQUEUE, apply, run_name=run_name, session_name=session_name)
@@ -79,7 +83,7 @@ def enqueue_within(driver: Any, write: Write[RunState]) -> RunState:
             with _join(driver) as connection:
                 tx = Transaction(connection)
                 tx.look_up([write.run_name], [write.session_name])
-                state = write.apply(tx)
+                state = tx.perform(write.apply)
                 tx.flush()
             return state
         except Contended:
@@ -100,25 +104,34 @@ def revise(tx: Transaction, run: RunRow, text: str, id: str | None) -> RunState:
     return _add_revision(tx, run, text, id)
 
 
-def _add_revision(tx: Transaction, run: RunRow, text: str, id: str | None) -> RunState:
+def _add_revision(
+    tx: Transaction, run: RunRow, text: str, id: str | None, files: Sequence[StoredFile] = ()
+) -> RunState:
     if run.status in ENDED:
         raise Conflict(f"this run is {run.status}; send a new request to its session instead")
     if run.kind != AGENT_KIND:
         raise Conflict("this run belongs to a processor, which takes no revisions")
-    run.version += 1
+    run.version, run.repairs = run.version + 1, ()
     tx.interrupt(run)
-    message = {"run_id": run.id, "role": "user", "text": text, "version": run.version, "revision_id": id}
+    message = _message(run, text, files) | {"version": run.version, "revision_id": id}
     patch = {"messages": {f"{run.id}.v{run.version}": message}, "runs": {run.id: {"version": run.version}}}
     tx.emit(run, Event(Kind.MESSAGE_SENT, 0, patch))
     for row in open_waits(tx, run):
         if row.wait.kind in (WaitKind.APPROVAL, WaitKind.INPUT):
             waits.close(tx, run, row, WaitStatus.VOID)
             waits.resume_if_parked_on(tx, run, row)
+    mail.wake_if_awaiting_team(tx, run)
     return current_state(tx, run)
 
 
-def _steer(tx: Transaction, active: RunRow, stand_in: RunRow, text: str) -> RunState:
-    state = _add_revision(tx, active, text, stand_in.id)
+def _steer(
+    tx: Transaction, active: RunRow, stand_in: RunRow, request: Request, files: Sequence[StoredFile]
+) -> RunState:
+    terms = turn_state(tx, active, 0)["runs"][active.id]
+    for name in ("agent_id", "permission", "budget", "obligations", "output_schema"):
+        if (asked := getattr(request, name)) is not None and digest(asked) != digest(terms.get(name)):
+            raise Conflict(f"steering cannot change the {name} of the run in progress; use on_busy `replace`")
+    state = _add_revision(tx, active, request.text, stand_in.id, files)
     stand_in.steered, stand_in.status = active.key, Status.COMPLETED
     tx.add(stand_in)
     return state
@@ -133,22 +146,32 @@ def _check_session(session: SessionRow, identity: Identity, request: Request) ->
         raise Conflict(f"the session already has {MAX_UNFINISHED_RUNS:,} unfinished runs, which is the limit")
 
 
-def _create(tx: Transaction, session: SessionRow, run: RunRow, request: Request) -> None:
-    tx.add(run)
-    options = attrs.asdict(request, recurse=False, filter=_is_option)
-    record = {"status": run.status, "delivery": DeliveryStatus.NONE, "version": run.version, **options}
-    patch: dict[str, Any] = {"runs": {run.id: record}, "usage": {run.id: run.usage}}
-    if session.seq == 0:
-        patch["session"] = {session.id: session_record(session)}
-    tx.emit(run, Event(Kind.TASK_CREATED, 0, patch))
-    message = {"run_id": run.id, "role": "user", "text": request.text}
-    tx.emit(run, Event(Kind.MESSAGE_SENT, 0, {"messages": {f"{run.id}.0": message}}))
+def _create(tx: Transaction, run: RunRow, request: Request, files: Sequence[StoredFile]) -> None:
+    record = attrs.asdict(request, recurse=False, filter=_is_option)
+    record_creation(tx, run, record, request.text, files)
     line_up(tx, run)
     tx.news.enqueued.append(run)
 
 
+def record_creation(
+    tx: Transaction, run: RunRow, fields: dict[str, Any], text: str, files: Sequence[StoredFile] = ()
+) -> None:
+    tx.add(run)
+    record = {"status": run.status, "delivery": DeliveryStatus.NONE, "version": run.version, **fields}
+    patch: dict[str, Any] = {"runs": {run.id: record}, "usage": {run.id: run.usage}}
+    patch["agents"] = {run.id: agent_record(run)}
+    if (session := tx.session_of(run)).seq == 0:
+        patch["session"] = {session.id: session_record(session)}
+    tx.emit(run, Event(Kind.TASK_CREATED, 0, patch))
+    tx.emit(run, Event(Kind.MESSAGE_SENT, 0, {"messages": {f"{run.id}.0": _message(run, text, files)}}))
+
+
+def _message(run: RunRow, text: str, files: Sequence[StoredFile]) -> dict[str, Any]:
+    return {"run_id": run.id, "role": "user", "text": text} | ({"attachments": files} if files else {})
+
+
 def _is_option(field: "attrs.Attribute[Any]", value: object) -> bool:
-    return value is not None and field.name not in ("text", "id", "session_id", "workspace", "on_busy")
+    return value is not None and field.name not in ("text", "id", "session_id", "workspace", "on_busy", "attachments")
 
 
 def _join(driver: Any) -> AbstractContextManager[Connection]:

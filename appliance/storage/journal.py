@@ -11,7 +11,7 @@ from appliance.domain.events import SNAPSHOT, Frame, State, apply_patch, empty_s
 from appliance.domain.requests import Identity
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow, SessionRow, decode_run, decode_wait
-from appliance.storage.states import find_session, session_record
+from appliance.storage.states import agent_record, find_session, members, session_record
 from appliance.storage.transaction import Transaction
 
 WINDOW = 400
@@ -66,8 +66,12 @@ def snapshot(connection: Connection, identity: Identity, session_id: str, before
         turns |= {(run.key, run.turn) for run in unfinished.values()}
         runs |= unfinished
         runs |= _runs(connection, "key in (?*)", list({run for run, _ in turns} - runs.keys()))
+    # A task graph is shown whole.
+    runs |= _runs(connection, "key in (?*)", list({run.root for run in runs.values() if run.root} - runs.keys()))
+    runs |= {task.key: task for task in members(connection, [key for key, run in runs.items() if run.team_size])}
     state = fold(_entries_of(connection, turns | {(run, 0) for run in runs}))
     state["session"] = {session.id: session_record(session)}
+    state["agents"] = {run.id: agent_record(run) for run in runs.values()}
     state["usage"] = {run.id: msgspec.to_builtins(run.usage) for run in runs.values()}
     head = {"kind": SNAPSHOT, "session_id": session.id, "seq": session.seq}
     return Frame(
@@ -76,30 +80,50 @@ def snapshot(connection: Connection, identity: Identity, session_id: str, before
 
 
 def history(connection: Connection, session: SessionRow, run: RunRow) -> list[Entry]:
-    """What a claimed run needs: the events since the last compaction, and the requests behind them."""
+    """What a claimed run needs: the events since the last compaction, and the requests behind them.
+
+    A task has a conversation of its own, and a session's root runs share one.
+    """
     connection.begin()
-    sql = "select seq, run, turn, patch from lingxi.events where session = ? and seq >= ?"
-    entries = [Entry(*row) for row in connection.query(f"{sql} order by seq", session.key, session.history_from)]
-    if not session.history_from:
-        return entries
-    requests = _entries_of(connection, {(key, 0) for key in {run.key, *(entry.run for entry in entries)}})
-    return [entry for entry in requests if entry.seq < session.history_from] + entries
+    select = "select e.seq, e.run, e.turn, e.patch from lingxi.events e"
+    if run.parent:
+        rows = connection.query(f"{select} where e.run = ? and e.seq >= ?", run.key, run.history_from)
+    else:
+        roots = "join lingxi.runs r on r.key = e.run where e.session = ? and e.seq >= ? and r.parent is null"
+        rows = connection.query(f"{select} {roots}", session.key, session.history_from)
+    entries = [Entry(*row) for row in rows]
+    if (run if run.parent else session).history_from or session.rewound:
+        requests = _entries_of(connection, {(key, 0) for key in {run.key, *(entry.run for entry in entries)}})
+        entries = [
+            entry
+            for entry in {*requests, *entries}
+            if entry.run == run.key or not any(first <= entry.seq <= last for first, last in session.rewound)
+        ]
+    return sorted(entries)
 
 
 def start_epoch(tx: Transaction, run: RunRow, first_kept: tuple[int, int] | None) -> None:
     """From now on, history is read from the first event of this (run, turn), or else from the next event."""
     session = tx.session_of(run)
     tx.flush()
-    session.history_from = _entries_of(tx.connection, {first_kept})[0].seq if first_kept else session.seq + 1
-    tx.save(session)
+    owner = run if run.parent else session
+    owner.history_from = _entries_of(tx.connection, {first_kept})[0].seq if first_kept else session.seq + 1
+    tx.save(owner)
 
 
-def short_histories(tx: Transaction, sessions: list[int]) -> dict[int, list[Entry]]:
-    sql = "select session, seq, run, turn, patch from lingxi.events where session in (?*)"
-    histories: dict[int, list[Entry]] = {session: [] for session in sessions}
-    for session, *entry in sorted(tx.query(sql, sessions)):
-        histories[session].append(Entry(*entry))
+def first_histories(tx: Transaction, runs: list[int]) -> dict[int, list[Entry]]:
+    """For runs that have not taken a step yet, in one query."""
+    tx.flush()
+    histories: dict[int, list[Entry]] = {run: [] for run in runs}
+    for entry in _entries_of(tx.connection, {(run, 0) for run in runs}):
+        histories[entry.run].append(entry)
     return histories
+
+
+def state_of(connection: Connection, runs: list[int]) -> State:
+    """Everything that these runs did, whatever compaction has dropped."""
+    rows = connection.query("select seq, run, turn, patch from lingxi.events where run in (?*)", runs)
+    return fold(sorted(Entry(*row) for row in rows))
 
 
 def turn_state(tx: Transaction, run: RunRow, turn: int) -> State:

@@ -44,6 +44,7 @@ class Lease:
         # `interruptible` is set, which is never during a commit.
         self.reading = trio.CancelScope()
         self.interruptible = False
+        self._mail_read = claim.mail
         self._history = claim.history
         self._step = claim.run.step
         # Nobody else has written to the session between two of our commits.
@@ -57,6 +58,10 @@ class Lease:
     def stale(self) -> bool:
         """The run was revised or answered since the worker read its history."""
         return self._heard > self._read
+
+    @property
+    def has_mail(self) -> bool:
+        return self.run.mail > self._mail_read
 
     @property
     def seconds(self) -> float:
@@ -73,7 +78,7 @@ class Lease:
             history, self._history = self._history, None
             return history
         await self.flush()
-        self._read = self._heard
+        self._read, self._mail_read = self._heard, self.run.mail
         return await self.store.read(journal.history, self.session, self.run)
 
     def stage(self, *changes: Change) -> None:
@@ -84,9 +89,11 @@ class Lease:
         if self._staged:
             await self.commit(Point.REPLY)
 
-    async def commit(self, point: Point, *changes: Change, unless_stale: bool = False) -> bool:
-        """Returns False if `changes` were left out because the lease was stale."""
-        write = self._next_step(point, changes, unless_stale)
+    async def commit(
+        self, point: Point, *changes: Change, unless_stale: bool = False, unless_mail: bool = False
+    ) -> bool:
+        """Returns False if `changes` were left out because the lease was stale, or had mail."""
+        write = self._next_step(point, changes, unless_stale, unless_mail)
         await self.store.write(write, math.inf)
         self._adopt(write)
         return self._applied()
@@ -140,15 +147,18 @@ class Lease:
             raise FencedOut
         return run
 
-    def _next_step(self, point: Point, changes: Sequence[Change], unless_stale: bool) -> Write[View]:
+    def _next_step(
+        self, point: Point, changes: Sequence[Change], unless_stale: bool, unless_mail: bool = False
+    ) -> Write[View]:
         staged, self._staged = self._staged, []
         step, read, elapsed = self._step + 1, self._read, self._take_elapsed()
+        mail = self._mail_read
 
         def apply(tx: Transaction) -> View:
             run = self._owned(tx)
             if run.step < step:
                 _apply(tx, run, step, elapsed, staged)
-                if unless_stale and run.interruptions != read:
+                if (unless_stale and run.interruptions != read) or (unless_mail and run.mail != mail):
                     run.superseded_step = step
                 else:
                     for change in changes:

@@ -1,11 +1,15 @@
-"""Budgets: the worst case is reserved before each provider attempt, and settled once after it."""
+"""Budgets: the worst case is reserved before each provider attempt, and settled once after it.
+
+A team spends from its root's budget, and the root's usage is that of the whole tree.
+"""
 
 import attrs
 
 from appliance.domain.budgets import Budget, Quote, Shortfall, admit
-from appliance.domain.events import timestamp
+from appliance.domain.events import Event, Kind, timestamp
 from appliance.domain.usage import Tokens
 from appliance.storage.database import Locked
+from appliance.storage.moves import show_activity
 from appliance.storage.rows import DayRow, Reservation, RunRow, decode_day, name_of, new_key
 from appliance.storage.transaction import Transaction
 
@@ -13,7 +17,10 @@ from appliance.storage.transaction import Transaction
 def reserve(tx: Transaction, run: RunRow, quote: Quote, budget: Budget, daily: Budget | None) -> None:
     """Leaves a reservation or a shortfall on the run."""
     withdraw(tx, run)
-    verdict = admit(quote, budget, run.usage, run.seconds)
+    root = tx.root_of(run)
+    if root.limits:
+        budget = root.raised.over(root.limits) if root.raised else root.limits
+    verdict = admit(quote, budget, root.usage, root.seconds + root.team_seconds, root.held)
     day = None
     if daily and isinstance(verdict, Quote):
         day = _day(tx, _today(tx, run))
@@ -24,50 +31,61 @@ def reserve(tx: Transaction, run: RunRow, quote: Quote, budget: Budget, daily: B
         return
     run.shortfall = None
     run.reservation = Reservation(verdict, tx.now, day.name if day else None)
-    if day:
-        _hold(tx, day, verdict, 1)
+    _hold(tx, run, run.reservation, 1)
+    if run.in_team:
+        show_activity(tx, run, run.turn + 1, "thinking")
 
 
 def withdraw(tx: Transaction, run: RunRow) -> None:
     """Give back a reservation whose attempt was never made."""
-    if (reservation := run.reservation) is None:
-        return
-    run.reservation = None
-    if reservation.day:
-        _hold(tx, _day(tx, reservation.day), reservation.quote, -1)
+    if (reservation := run.reservation) is not None:
+        run.reservation = None
+        _hold(tx, run, reservation, -1)
+        if run.in_team:
+            show_activity(tx, run, run.turn + 1, "idle")
 
 
-def settle(tx: Transaction, run: RunRow, tokens: Tokens | None = None, *, estimated: bool = False) -> None:
-    """Book the open reservation, if there is one. Without `tokens`, it is booked as an estimate."""
+def settle(tx: Transaction, run: RunRow, tokens: Tokens | None, *, estimated: bool = False) -> dict[str, object]:
+    """Book the open reservation; without `tokens`, as an estimate. Returns the patch for its event."""
     if (reservation := run.reservation) is None:
-        return
+        return {}
     quote = reservation.quote
     if tokens is None:
         tokens, estimated = quote.estimate(tx.now - reservation.at), True
-    if reservation.day:
-        day = _day(tx, reservation.day)
-        seconds = day.usage.seconds + run.seconds - run.usage.seconds
-        day.usage = day.usage.after(tokens, quote.price, estimated=estimated, seconds=seconds)
-        _hold(tx, day, quote, -1)
     run.reservation = None
-    run.usage = run.usage.after(tokens, quote.price, estimated=estimated, seconds=round(run.seconds, 3))
+    _hold(tx, run, reservation, -1)
+    seconds, run.settled_seconds = run.seconds - run.settled_seconds, run.seconds
+    root = tx.root_of(run)
+    if root is not run:
+        root.team_seconds += seconds
+    runs = [run] if root is run else [run, root]
+    for account in (*runs, *([_day(tx, reservation.day)] if reservation.day else ())):
+        account.usage = account.usage.after(tokens, quote.price, estimated=estimated, seconds=seconds)
     tx.touch(run)
+    return {"usage": {each.id: each.usage for each in runs}}
 
 
-def usage_patch(run: RunRow) -> dict[str, object]:
-    """For the event that goes with a settlement."""
-    return {"usage": {run.id: run.usage}}
+def settle_abandoned_attempt(tx: Transaction, run: RunRow) -> None:
+    if patch := settle(tx, run, None):
+        tx.emit(run, Event(Kind.TASK_UPDATED, run.turn + 1, patch))
 
 
 def raise_limits(tx: Transaction, run: RunRow, budget: Budget, *, daily: bool) -> None:
-    account = _day(tx, _today(tx, run)) if daily else run
+    account = _day(tx, _today(tx, run)) if daily else tx.root_of(run)
     account.raised = budget.over(account.raised) if account.raised else budget
     tx.save(account)
 
 
-def _hold(tx: Transaction, day: DayRow, quote: Quote, sign: int) -> None:
-    day.held = day.held.changed(quote, sign)
-    tx.save(day)
+def _hold(tx: Transaction, run: RunRow, reservation: Reservation, sign: int) -> None:
+    # A run on its own has one attempt at a time, so it has nothing to hold room against.
+    if run.in_team:
+        root = tx.root_of(run)
+        root.held = root.held.changed(reservation.quote, sign)
+        tx.touch(root)
+    if reservation.day:
+        day = _day(tx, reservation.day)
+        day.held = day.held.changed(reservation.quote, sign)
+        tx.save(day)
 
 
 def _today(tx: Transaction, run: RunRow) -> str:

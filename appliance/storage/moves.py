@@ -4,9 +4,9 @@ from typing import Any
 
 from appliance.domain.events import Event, Kind
 from appliance.domain.runs import ENDED, Move, Status, status_after
-from appliance.domain.sessions import SessionStatus
+from appliance.domain.sessions import LeaderStatus, SessionStatus
 from appliance.storage.rows import Lane, RunRow, SessionRow
-from appliance.storage.states import session_activity
+from appliance.storage.states import agent_record, session_activity
 from appliance.storage.transaction import Transaction
 
 # Takeovers without progress after which a run is tried alone, and after which it fails.
@@ -21,28 +21,53 @@ _KINDS = {
 }
 
 
-def move(tx: Transaction, run: RunRow, how: Move, **fields: Any) -> None:
-    """`fields` go into the run's record with its new status."""
+def move(tx: Transaction, run: RunRow, how: Move, parked_on: str | None = None, **fields: Any) -> None:
+    """`fields` go into the run's record with its new status. A run parked on no wait awaits its team."""
+    was_running, was_parked = run.status is Status.RUNNING, run.parked_on is not None
     run.status = status_after(run.status, how)
     if run.wake_at:
         fields["deferred"] = None
-    run.lane = run.wake_at = run.worker = run.parked_on = None
+    if run.blocked_because:
+        fields["blocked"] = None
+    run.lane = run.wake_at = run.worker = run.blocked_because = run.activity = None
+    run.parked_on = parked_on
     tx.save(run)
-    tx.emit(run, Event(_KINDS.get(how, Kind.TASK_UPDATED), 0, {"runs": {run.id: {"status": run.status, **fields}}}))
-    session = tx.session_of(run)
-    if how is Move.RETRY:
+    kind = _KINDS.get(how, Kind.TASK_UPDATED)
+    task = {"runs": {run.id: {"status": run.status, **fields}}}
+    agent = {"agents": {run.id: agent_record(run)}}
+    if run.in_team and (was_running or how is Move.CLAIM):
+        tx.emit(run, Event(kind, 0, task))
+        tx.emit(run, Event(Kind.AGENT_EXITED if was_running else Kind.AGENT_STARTED, 0, agent))
+    else:
+        tx.emit(run, Event(kind, 0, task | agent))
+    if how in (Move.REQUEUE, Move.RESUME):
+        make_ready(tx, run)
+    if run.root:
+        if change := (parked_on is not None) - was_parked:
+            root = tx.run(run.root)
+            root.parked_tasks += change
+            tx.touch(root)
+            refresh_session(tx, root)
+    elif how is Move.RETRY:
         line_up(tx, run)
     elif run.status in ENDED:
-        _leave(tx, session, run)
+        _leave(tx, tx.session_of(run), run)
     elif how is not Move.CLAIM:
-        _activate(tx, session, run)
+        refresh_session(tx, run)
+
+
+def show_activity(tx: Transaction, run: RunRow, turn: int, activity: str) -> None:
+    """For members of a team. A run on its own is shown by its drafts and tool calls."""
+    run.activity, run.active_at = activity, tx.now
+    tx.emit(run, Event(Kind.TASK_UPDATED, turn, {"agents": {run.id: agent_record(run)}}))
 
 
 def line_up(tx: Transaction, run: RunRow) -> None:
-    """Put a run at the end of its session's queue."""
+    """Put a root run at the end of its session's queue."""
     session = tx.session_of(run)
     run.position = session.seq
     session.unfinished += 1
+    session.latest_key = run.key
     mark_active(tx, session)
     if session.active_key is None:
         _activate(tx, session, run)
@@ -54,8 +79,10 @@ def make_ready(tx: Transaction, run: RunRow) -> None:
     tx.news.ready = True
 
 
-def unfinished_runs(tx: Transaction, session: SessionRow, limit: int) -> list[RunRow]:
-    sql = "select key from lingxi.runs where session = ? and position is not null order by position limit ?"
+def unfinished_roots(tx: Transaction, session: SessionRow, limit: int) -> list[RunRow]:
+    sql = """
+    select key from lingxi.runs where session = ? and position is not null and parent is null
+    order by position limit ?"""
     return [tx.run(key) for (key,) in tx.query(sql, session.key, limit)]
 
 
@@ -64,27 +91,35 @@ def mark_active(tx: Transaction, session: SessionRow) -> None:
     tx.save(session)
 
 
+def refresh_session(tx: Transaction, root: RunRow) -> None:
+    """Show the state of the session's active run."""
+    status = SessionStatus.WAITING if root.parked_on or root.parked_tasks else SessionStatus.BUSY
+    leader = LeaderStatus.BUSY
+    if root.status is Status.WAITING:
+        leader = LeaderStatus.REVIEWING if root.reviews_under_way and root.awaits_team else LeaderStatus.WAITING
+    _show(tx, root, status, leader, root)
+
+
 def _leave(tx: Transaction, session: SessionRow, run: RunRow) -> None:
     session.unfinished -= 1
     mark_active(tx, session)
     if session.active_key == run.key:
         if session.unfinished:
-            _activate(tx, session, unfinished_runs(tx, session, 1)[0])
+            _activate(tx, session, unfinished_roots(tx, session, 1)[0])
         else:
-            session.status, session.active_key, session.active_id = SessionStatus.IDLE, None, None
-            _announce(tx, session, run)
+            _show(tx, run, SessionStatus.IDLE, LeaderStatus.IDLE, None)
 
 
 def _activate(tx: Transaction, session: SessionRow, run: RunRow) -> None:
-    waiting = run.status is Status.WAITING
-    if not waiting:
-        make_ready(tx, run)
-    status = SessionStatus.WAITING if waiting else SessionStatus.BUSY
-    if (session.status, session.active_key) != (status, run.key):
-        session.status, session.active_key, session.active_id = status, run.key, run.id
+    make_ready(tx, run)
+    refresh_session(tx, run)
+
+
+def _show(tx: Transaction, run: RunRow, status: SessionStatus, leader: LeaderStatus, active: RunRow | None) -> None:
+    session = tx.session_of(run)
+    shown = (status, leader, *((active.key, active.id) if active else (None, None)))
+    if shown != (session.status, session.leader, session.active_key, session.active_id):
+        session.status, session.leader = status, leader
+        session.active_key, session.active_id = (active.key, active.id) if active else (None, None)
         mark_active(tx, session)
-        _announce(tx, session, run)
-
-
-def _announce(tx: Transaction, session: SessionRow, run: RunRow) -> None:
-    tx.emit(run, Event(Kind.SESSION_STATUS_CHANGED, 0, {"session": {session.id: session_activity(session)}}))
+        tx.emit(run, Event(Kind.SESSION_STATUS_CHANGED, 0, {"session": {session.id: session_activity(session)}}))

@@ -14,19 +14,24 @@ import msgspec
 
 from appliance.domain.budgets import NOTHING_HELD, Budget, Held, Quote, Shortfall
 from appliance.domain.deliveries import Topic
+from appliance.domain.outcomes import Artifact
 from appliance.domain.requests import AGENT_KIND, Identity
 from appliance.domain.runs import ENDED, DeliveryStatus, Result, RunState, Status
-from appliance.domain.sessions import SessionStatus
+from appliance.domain.sessions import LeaderStatus, SessionStatus
+from appliance.domain.teams import Verdict
 from appliance.domain.usage import Usage
 from appliance.domain.waits import Wait, WaitStatus
 from appliance.storage.database import Row, Table
 
 _random = random.Random()
+_last_key = 0
 
 
 def new_key() -> int:
     """Keys follow the clock, so active rows share index pages. A collision is retried like any conflict."""
-    return time.time_ns() // 1000 << 10 | _random.getrandbits(10)
+    global _last_key
+    key = _last_key = max(time.time_ns() // 1000 << 10 | _random.getrandbits(10), _last_key + 1)
+    return key
 
 
 def name_of(tenant_id: str, id: str) -> str:
@@ -70,11 +75,15 @@ class SessionRow(StoredRow):
     # The column is the truth: an append updates only that.
     seq: int = 0
     status: SessionStatus = SessionStatus.IDLE
+    leader: LeaderStatus = LeaderStatus.IDLE
+    latest_key: int = 0
     active_key: int | None = None
     active_id: str | None = None
     unfinished: int = 0
     # Where the conversation starts since its last compaction.
     history_from: int = 0
+    # Ranges of seq, ends included, that rewinds took out of the conversation.
+    rewound: tuple[tuple[int, int], ...] = ()
     undelivered: dict[str, int] = {}
 
     def fixed(self) -> Row:
@@ -99,7 +108,7 @@ class Reservation(msgspec.Struct, omit_defaults=True, gc=False):
 class RunRow(StoredRow):
     table = _table(
         "runs",
-        fixed="name:text session:bigint kind:text",
+        fixed="name:text session:bigint parent:bigint kind:text",
         changing="status:text position:bigint lane:text wake_at:float8 worker:text",
     )
     session: int
@@ -141,11 +150,58 @@ class RunRow(StoredRow):
     raised: Budget | None = None
     usage: Usage = Usage()
     seconds: float = 0.0
+    settled_seconds: float = 0.0
     reservation: Reservation | None = None
     shortfall: Shortfall | None = None
 
     open_waits: int = 0
     parked_on: str | None = None
+
+    artifacts: tuple[Artifact, ...] = ()
+    files: tuple[str, ...] = ()
+    # It has begun an action that its checks must look at.
+    has_effects: bool = False
+    # What its answers were sent back for, since the request last changed.
+    repairs: tuple[str, ...] = ()
+
+    # As a task.
+    parent: int | None = None
+    root: int | None = None
+    task_id: str = ""
+    title: str = ""
+    # Its own role is the last, after those of its leaders below the root.
+    roles: tuple[str, ...] = ()
+    scopes: tuple[str, ...] | None = None
+    # The scopes that no sibling may write at the same time.
+    exclusive: tuple[str, ...] = ()
+    after: tuple[int, ...] = ()
+    unmet: int = 0
+    dependents: tuple[int, ...] = ()
+    released: bool = False
+    blocked_because: str | None = None
+    reviewed: bool = False
+    review_id: str | None = None
+    verdict: Verdict | None = None
+    history_from: int = 0
+
+    # As a member of a team.
+    mail: int = 0
+    activity: str | None = None
+    active_at: float | None = None
+
+    # As a leader.
+    leads: bool = False
+    released_tasks: int = 0
+    scopes_in_use: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    held_back: tuple[tuple[int, tuple[str, ...]], ...] = ()
+
+    # As the root of a team.
+    team_size: int = 0
+    team_seconds: float = 0.0
+    limits: Budget | None = None
+    held: Held = NOTHING_HELD
+    parked_tasks: int = 0
+    reviews_under_way: int = 0
 
     receivers: tuple[str, ...] = ()
     delivery: DeliveryStatus = DeliveryStatus.NONE
@@ -155,11 +211,19 @@ class RunRow(StoredRow):
         return name_of(self.tenant, self.id)
 
     @property
+    def in_team(self) -> bool:
+        return self.leads or self.parent is not None
+
+    @property
+    def awaits_team(self) -> bool:
+        return self.status is Status.WAITING and self.parked_on is None
+
+    @property
     def identity(self) -> Identity:
         return Identity(self.tenant, self.principal, self.operator)
 
     def fixed(self) -> Row:
-        return self.name, self.session, self.kind
+        return self.name, self.session, self.parent, self.kind
 
     def changing(self) -> Row:
         position = None if self.status in ENDED else self.position
@@ -169,19 +233,20 @@ class RunRow(StoredRow):
 class WaitRow(StoredRow):
     table = _table(
         "waits",
-        fixed="name:text tenant:text principal:text session:bigint run:bigint",
+        fixed="name:text tenant:text principal:text session:bigint run:bigint root:bigint",
         changing="status:text deadline:float8",
     )
     tenant: str
     principal: str
     session: int
     run: int
+    root: int
     turn: int
     deadline: float | None
     wait: Wait
 
     def fixed(self) -> Row:
-        return name_of(self.tenant, self.wait.id), self.tenant, self.principal, self.session, self.run
+        return name_of(self.tenant, self.wait.id), self.tenant, self.principal, self.session, self.run, self.root
 
     def changing(self) -> Row:
         return self.wait.status, self.deadline if self.wait.status is WaitStatus.OPEN else None

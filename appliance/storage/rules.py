@@ -18,16 +18,18 @@ def save(tx: Transaction, run: RunRow, wait: Wait, scope: RuleScope) -> None:
     assert wait.tool is not None
     assert wait.contract is not None
     target = _targets(tx.session_of(run))[scope]
-    id = _rule_id(run, wait.contract, scope, target)
-    rule = Rule(id, wait.tool, wait.contract, scope, target, timestamp(tx.now))
-    sql = "insert into lingxi.rules values (?, ?, ?, ?) on conflict do nothing"
-    tx.execute(sql, (id, run.tenant, run.principal, to_json(rule)))
+    subject = _subject(run, wait.contract, scope, target)
+    rule = Rule(
+        f"rule-{digest(subject, wait.grants)}", wait.tool, wait.contract, scope, target, timestamp(tx.now), wait.grants
+    )
+    sql = "insert into lingxi.rules values (?, ?, ?, ?, ?) on conflict do nothing"
+    tx.execute(sql, (rule.id, run.tenant, run.principal, subject, to_json(rule)))
 
 
-def find(connection: Connection, run: RunRow, session: SessionRow, contract: str) -> str | None:
-    """The id of a rule that allows the tool with this contract here."""
-    ids = [_rule_id(run, contract, scope, target) for scope, target in _targets(session).items()]
-    return next((id for (id,) in connection.query("select id from lingxi.rules where id in (?*)", ids)), None)
+def find(connection: Connection, run: RunRow, session: SessionRow, contract: str) -> list[Rule]:
+    """The rules for the tool with this contract, here."""
+    subjects = [_subject(run, contract, scope, target) for scope, target in _targets(session).items()]
+    return [_decode(doc) for (doc,) in connection.query("select doc from lingxi.rules where subject in (?*)", subjects)]
 
 
 def list_rules(connection: Connection, identity: Identity) -> list[Rule]:
@@ -42,8 +44,8 @@ def revoke(tx: Transaction, identity: Identity, rule_id: str) -> None:
         tx.execute(f"delete from lingxi.rules where id = ? and {visible}", (rule_id, *owner))
 
 
-def _rule_id(run: RunRow, contract: str, scope: RuleScope, target: str) -> str:
-    return "rule-" + digest(run.tenant, run.principal, contract, scope, target)
+def _subject(run: RunRow, contract: str, scope: RuleScope, target: str) -> str:
+    return digest(run.tenant, run.principal, contract, scope, target)
 
 
 def _targets(session: SessionRow) -> dict[RuleScope, str]:

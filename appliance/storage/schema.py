@@ -52,6 +52,7 @@ create table lingxi.runs (
     key {key},
     name text not null unique,
     session bigint not null,
+    parent bigint,
     kind text not null,
     status text not null,
     position bigint,
@@ -61,6 +62,7 @@ create table lingxi.runs (
     doc text not null
 ){updated often};
 create index lingxi_runs_unfinished on lingxi.runs (session, position) where position is not null;
+create index lingxi_runs_by_parent on lingxi.runs (parent) where parent is not null;
 create index lingxi_runs_ready on lingxi.runs (lane, key) where lane is not null;
 create index lingxi_runs_deferred on lingxi.runs (wake_at) where wake_at is not null;
 create index lingxi_runs_leased on lingxi.runs (worker) where worker is not null;
@@ -74,6 +76,7 @@ create table lingxi.waits (
     principal text not null,
     session bigint not null,
     run bigint not null,
+    root bigint not null,
     status text not null,
     deadline double precision,
     doc text not null
@@ -86,8 +89,10 @@ create table lingxi.rules (
     id text primary key,
     tenant text not null,
     principal text not null,
+    subject text not null,
     doc text not null
 );
+create index lingxi_rules_by_subject on lingxi.rules (subject);
 create index lingxi_rules_by_owner on lingxi.rules (tenant, principal);
 
 create table lingxi.outbox (
@@ -105,6 +110,13 @@ create index lingxi_outbox_in_order on lingxi.outbox (session, receiver, positio
 create index lingxi_outbox_by_run on lingxi.outbox (run);
 
 create table lingxi.days (key {key}, name text not null unique, doc text not null);
+
+create table lingxi.artifacts (
+    name text primary key,
+    session bigint not null,
+    principal text not null,
+    doc text not null
+);
 
 create table lingxi.pages (
     session bigint not null,

@@ -182,7 +182,7 @@ class SQLite:
         # The driver's implicit BEGIN stays on. The authorizer refuses it, so a tool whose statement
         # aborted the transaction cannot go on writing outside one.
         try:
-            driver = sqlite3.connect(self._path, _BUSY_TIMEOUT, check_same_thread=False, factory=Driver)
+            driver = sqlite3.connect(self._path, timeout=_BUSY_TIMEOUT, check_same_thread=False, factory=Driver)
         except sqlite3.Error as error:
             raise _passing(error) or error from None
         connection = SQLiteConnection(driver, access)

@@ -8,6 +8,7 @@ from appliance.domain.events import timestamp
 from appliance.domain.requests import Identity, is_id
 from appliance.domain.runs import Deferral, RunState, Status
 from appliance.domain.sessions import SessionSummary
+from appliance.domain.teams import LEADER
 from appliance.domain.waits import Wait
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow, SessionRow, WaitRow, decode_run, decode_session, decode_wait, name_of
@@ -15,13 +16,13 @@ from appliance.storage.transaction import Transaction
 
 _RUN_WITH_WAITS = """
 select r.doc, s.doc, s.seq, w.doc from lingxi.runs r join lingxi.sessions s on s.key = r.session
-left join lingxi.waits w on w.session = r.session and w.run = r.key and w.status = 'open'
+left join lingxi.waits w on w.session = r.session and (w.run = r.key or w.root = r.key) and w.status = 'open'
 """
 
 
 def run_state(run: RunRow, session: SessionRow, waits: Iterable[Wait]) -> RunState:
     result = run.result
-    behind = run.status is Status.QUEUED and session.active_key != run.key
+    behind = run.status is Status.QUEUED and not run.parent and session.active_key != run.key
     return RunState(
         id=run.id,
         session_id=run.session_id,
@@ -35,6 +36,7 @@ def run_state(run: RunRow, session: SessionRow, waits: Iterable[Wait]) -> RunSta
         deferred=deferral(run),
         usage=run.usage,
         version=run.version,
+        artifacts=run.artifacts,
     )
 
 
@@ -49,8 +51,34 @@ def open_waits(tx: Transaction, run: RunRow) -> list[WaitRow]:
     return tx.select(decode_wait, sql, run.session, run.key)
 
 
+def team_waits(tx: Transaction, run: RunRow) -> list[WaitRow]:
+    """A root's are those of its whole tree."""
+    if not run.team_size:
+        return open_waits(tx, run)
+    sql = "select doc from lingxi.waits where session = ? and root = ? and status = 'open' order by key"
+    return tx.select(decode_wait, sql, run.session, run.key)
+
+
 def current_state(tx: Transaction, run: RunRow) -> RunState:
-    return run_state(run, tx.session_of(run), (row.wait for row in open_waits(tx, run)))
+    return run_state(run, tx.session_of(run), (row.wait for row in team_waits(tx, run)))
+
+
+def agent_record(run: RunRow) -> dict[str, Any]:
+    record = {"role": run.roles[-1] if run.roles else LEADER, "status": run.status}
+    if run.in_team:
+        return record | {"activity": run.activity, "heartbeat_at": run.active_at and timestamp(run.active_at)}
+    return record
+
+
+def runs_by_key(connection: Connection, keys: list[int]) -> list[RunRow]:
+    return [decode_run(doc) for (doc,) in connection.query("select doc from lingxi.runs where key in (?*)", keys)]
+
+
+def members(connection: Connection, leaders: list[int]) -> list[RunRow]:
+    """The tasks of these runs, and theirs in turn."""
+    docs = connection.query("select doc from lingxi.runs where parent in (?*) order by key", leaders) if leaders else []
+    tasks = [decode_run(doc) for (doc,) in docs]
+    return tasks and tasks + members(connection, [task.key for task in tasks if task.leads])
 
 
 def session_record(session: SessionRow) -> dict[str, Any]:
@@ -63,7 +91,7 @@ def session_record(session: SessionRow) -> dict[str, Any]:
 
 
 def session_activity(session: SessionRow) -> dict[str, Any]:
-    return {"status": session.status, "leader": session.status, "active_run": session.active_id}
+    return {"status": session.status, "leader": session.leader, "active_run": session.active_id}
 
 
 def find_run(connection: Connection, identity: Identity, run_id: str) -> tuple[RunRow, RunState]:

@@ -21,6 +21,7 @@ from appliance.domain.runs import RunState
 from appliance.storage.database import Connection, Contended, Locked, Row
 from appliance.storage.rows import EVENTS, DayRow, RunRow, SessionRow, StoredRow, decode_run, decode_session, name_of
 
+T = TypeVar("T")
 R = TypeVar("R", bound=StoredRow)
 # A run and its session, as of one of their commits.
 View = tuple[RunRow, SessionRow]
@@ -63,7 +64,10 @@ class Transaction:
         self._session_keys: dict[str, int | None] = {}
         self._new: dict[int, StoredRow] = {}
         self._saved: dict[int, StoredRow] = {}
-        self._touched: dict[int, RunRow] = {}
+        self._touched: dict[int, StoredRow] = {}
+        # What the current operation has marked, and whether a flush has come since.
+        self._marked: list[tuple[StoredRow, bool]] = []
+        self._flushed = False
         self._appended: dict[int, SessionRow] = {}
         self._events_written = 0
         self._assumed: tuple[int, int] | None = None
@@ -126,6 +130,9 @@ class Transaction:
             self.lock_runs([key])
         return _held(self.runs.get(key))
 
+    def root_of(self, run: RunRow) -> RunRow:
+        return self.run(run.root) if run.root else run
+
     def session_of(self, run: RunRow) -> SessionRow:
         return self.sessions[run.session]
 
@@ -151,6 +158,7 @@ class Transaction:
     def add(self, row: StoredRow) -> None:
         self.writes += 1
         self._new[id(row)] = row
+        self._marked.append((row, True))
         if isinstance(row, RunRow):
             self._run_keys[row.name] = row.key
             known: object = self.runs.setdefault(row.key, row)
@@ -165,11 +173,22 @@ class Transaction:
     def save(self, row: StoredRow) -> None:
         self.writes += 1
         self._saved[id(row)] = row
+        self._marked.append((row, True))
+
+    def perform(self, operation: "Callable[[Transaction], T]") -> T:
+        """An operation may mark a row, query (which flushes it), and then change it further."""
+        self._marked, self._flushed = [], False
+        value = operation(self)
+        if self._flushed:
+            for row, whole in self._marked:
+                (self._saved if whole else self._touched)[id(row)] = row
+        return value
 
     def touch(self, run: RunRow) -> None:
         """Save a run whose searched columns did not change, which leaves its indexes alone."""
         self.writes += 1
         self._touched[id(run)] = run
+        self._marked.append((run, False))
 
     def interrupt(self, run: RunRow) -> None:
         """Note a change that the run's worker must read before it acts again."""
@@ -197,7 +216,7 @@ class Transaction:
         new, saved, events = self._new, self._saved, self.news.events
         if not (self._assumed or new or saved or self._touched or len(events) > self._events_written):
             return
-        connection = self.connection
+        connection, self._flushed = self.connection, True
         if self._assumed:
             (key, seq), self._assumed = self._assumed, None
             # This takes the lock. If the seq has moved, it writes a null, which the column refuses.

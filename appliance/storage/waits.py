@@ -17,9 +17,8 @@ def open_wait(tx: Transaction, run: RunRow, wait: Wait, timeout: float | None) -
     deadline = None if timeout is None else tx.now + timeout
     if deadline is not None:
         wait = attrs.evolve(wait, deadline=timestamp(deadline))
-    # Waits are listed by key, and those of one turn are opened within a microsecond.
-    key = max([new_key(), *(row.key + 1 for row in open_waits(tx, run))])
-    tx.add(WaitRow(key, run.tenant, run.principal, run.session, run.key, run.turn, deadline, wait))
+    root = run.root or run.key
+    tx.add(WaitRow(new_key(), run.tenant, run.principal, run.session, run.key, root, run.turn, deadline, wait))
     run.open_waits += 1
     tx.touch(run)
     tx.emit(run, Event(Kind.BLOCKED, run.turn, {"waits": {wait.id: wait}}))
@@ -31,9 +30,10 @@ def park(tx: Transaction, run: RunRow, on: str, opening: list[tuple[Wait, float 
     for wait, timeout in opening:
         open_wait(tx, run, wait, timeout)
     run.strikes = 0
-    move(tx, run, Move.PARK)
-    run.parked_on = on
-    outbox.report(tx, run, Topic.WAITING, deliver=bool(opening))
+    move(tx, run, Move.PARK, parked_on=on)
+    outbox.report(tx, tx.root_of(run), Topic.WAITING, deliver=bool(opening))
+    if run.root:
+        outbox.report(tx, run, Topic.WAITING, deliver=False)
 
 
 def close(

@@ -1,5 +1,6 @@
 """What tools, hooks and processors are told about the run that calls them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ import attrs
 
 from appliance.domain.codec import digest
 from appliance.domain.requests import Identity
+from appliance.tools.desk import Desk
 
 
 @attrs.frozen
@@ -18,10 +20,8 @@ class RunContext:
     # The request, as it was first sent.
     text: str
     metadata: dict[str, Any]
-    # The host folder, or the name of the session's home within the homes root.
-    _host_folder: str | None
-    _homes_root: Path
-    _home: int
+    _session_key: int
+    _find_workspace: Callable[[], Path]
 
     @property
     def tenant_id(self) -> str:
@@ -34,26 +34,29 @@ class RunContext:
     @property
     def workspace(self) -> Path:
         """The session's host folder, or else its own home, which is made on first use."""
-        if self._host_folder:
-            return Path(self._host_folder)
-        home = self._homes_root / f"{self._home:x}"
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return home
+        return self._find_workspace()
 
-    def for_action(self, action_id: str, db: Any = None) -> "ToolContext":
+    def for_action(self, action_id: str, db: Any = None, desk: Desk | None = None) -> "ToolContext":
         run = self.identity, self.run_id, self.session_id, self.agent_id, self.text, self.metadata
-        return ToolContext(*run, self._host_folder, self._homes_root, self._home, action_id, db)
+        return ToolContext(*run, self._session_key, self._find_workspace, action_id, db, desk)
 
 
 @attrs.frozen
 class ToolContext(RunContext):
     action_id: str
     _db: Any
+    _desk: Desk | None
+
+    @property
+    def desk(self) -> Desk:
+        if self._desk is None:
+            raise AttributeError("ctx.desk exists only inside a built-in tool")
+        return self._desk
 
     @property
     def action_key(self) -> str:
         """The same on every execution of this action, and on no other: pass it as an idempotency key."""
-        return digest(self._home, self.action_id)
+        return digest(self._session_key, self.action_id)
 
     @property
     def db(self) -> Any:

@@ -4,17 +4,19 @@ import functools
 import inspect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from appliance.domain.actions import Effect
+from appliance.domain.actions import Conduct, Effect
 from appliance.domain.codec import digest
 from appliance.domain.errors import ConfigurationError
 from appliance.domain.messages import ToolSpec
 from appliance.tools.context import ToolContext
+from appliance.tools.desk import Desk
 from appliance.tools.signature import Parser, Signature, hook_caller
 
 DEFAULT_TIMEOUT = 120.0
+_DECLARABLE = [effect for effect in Effect if effect is not Effect.WORKSPACE]
 
 Function = Callable[..., Any]
 # Binds a hook to one call, ready to be run.
@@ -28,6 +30,7 @@ class Options(TypedDict, total=False):
     authorize: Function
     preview: Function
     reconcile: Function
+    verify: Function
     timeout: float
     loop: Literal["trio", "asyncio"]
 
@@ -46,6 +49,11 @@ class Tool:
         except (TypeError, ValueError) as error:
             raise ConfigurationError(f"the tool `{self.name}`: {error}") from None
         self.spec = ToolSpec(self.name, inspect.getdoc(function) or "", self.signature.schema)
+        self.usual_conduct = Conduct(self.effect)
+        self.can_read = self.effect is Effect.READ
+        # Set for built-in tools: what a call does, and whether the grants of saved rules cover it.
+        self.conduct: Callable[[Desk, dict[str, Any]], Conduct] | None = None
+        self.admits: Callable[[Sequence[str], dict[str, Any]], bool] | None = None
         # What an approval or a saved rule is for.
         self.contract = digest(self.spec, self.effect)
 
@@ -54,8 +62,8 @@ class Tool:
             raise TypeError(f"there is no option `{unknown[0]}`; use {', '.join(Options.__annotations__)}")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise ValueError("providers need a name of 1 to 64 ASCII letters, digits, _ or -; pass name=")
-        if (effect := options.get("effect", Effect.EXTERNAL)) not in list(Effect):
-            raise ValueError(f"effect must be one of {', '.join(Effect)}, not {effect!r}")
+        if (effect := options.get("effect", Effect.EXTERNAL)) not in _DECLARABLE:
+            raise ValueError(f"effect must be one of {', '.join(_DECLARABLE)}, not {effect!r}")
         if (loop := options.get("loop", "trio")) not in ("trio", "asyncio"):
             raise ValueError(f"loop must be trio or asyncio, not {loop!r}")
         self.effect = Effect(effect)
@@ -74,10 +82,11 @@ class Tool:
             self._hook(role, hook) if (hook := options.get(role)) else None
             for role in ("authorize", "preview", "reconcile")
         )
+        self.verify = self._hook("verify", hook, "result") if (hook := options.get("verify")) else None
 
-    def _hook(self, role: str, hook: Any) -> Hook:
+    def _hook(self, role: str, hook: Any, *more: str) -> Hook:
         try:
-            return hook_caller(hook, self.signature.names)
+            return hook_caller(hook, self.signature.names, more)
         except TypeError as error:
             raise TypeError(f"{role}: {error}") from None
 

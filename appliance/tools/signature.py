@@ -38,7 +38,7 @@ class Signature:
         self.names = [name for name, _, _ in fields]
         self._struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         try:
-            schema = msgspec.json.schema(self._struct, schema_hook=_schema_of)
+            schema = msgspec.json.schema(self._struct, schema_hook=schema_of)
         except TypeError as error:
             usable = "use built-in types, Literal, enums, dataclasses, attrs classes, TypedDicts or Pydantic models"
             raise TypeError(f"{str(error).partition(' - ')[0]}; {usable}") from None
@@ -51,7 +51,7 @@ class Signature:
         return msgspec.structs.asdict(self._decode(msgspec.json.encode(arguments)))
 
 
-def _schema_of(kind: Any) -> dict[str, Any]:
+def schema_of(kind: Any) -> dict[str, Any]:
     if issubclass(kind, PurePath):
         return {"type": "string"}
     if hasattr(kind, "model_json_schema"):
@@ -88,15 +88,19 @@ def inline_references(schema: dict[str, Any]) -> dict[str, Any]:
     return inlined | {"$defs": definitions} if recursive else inlined
 
 
-def hook_caller(hook: Callable[..., Any], names: list[str]) -> Callable[[ToolContext, dict[str, Any]], Any]:
+def hook_caller(
+    hook: Callable[..., Any], names: list[str], more: tuple[str, ...]
+) -> Callable[[ToolContext, dict[str, Any]], Any]:
     """A hook takes `ctx` if it wants it, then whichever of its tool's arguments it names."""
     parameters = list(inspect.signature(hook).parameters.values())
-    takes_context = bool(parameters) and parameters[0].name not in names and parameters[0].kind not in _VARIADIC
+    takes_context = (
+        bool(parameters) and parameters[0].name not in (*names, *more) and parameters[0].kind not in _VARIADIC
+    )
     wanted = []
     for parameter in parameters[takes_context:]:
         if parameter.kind is parameter.VAR_KEYWORD:
-            wanted = names
-        elif parameter.name in names:
+            wanted += names
+        elif parameter.name in (*names, *more):
             wanted.append(parameter.name)
         elif parameter.default is parameter.empty and parameter.kind not in _VARIADIC:
             raise TypeError(f"it takes `{parameter.name}`, but the tool's arguments are: {', '.join(names)}")

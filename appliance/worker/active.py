@@ -2,19 +2,23 @@
 
 import enum
 import functools
+import itertools
 import time
 from typing import TYPE_CHECKING
 
-from appliance.domain.budgets import Shortfall
+from appliance.domain.budgets import Budget, Shortfall
 from appliance.domain.requests import Permission
 from appliance.domain.runs import Result
 from appliance.domain.waits import Wait, WaitKind
-from appliance.storage import claims, endings, ledger, waits
+from appliance.storage import claims, endings, ledger, teams, waits
 from appliance.storage.lease import Change, Lease, apply_change
 from appliance.storage.rows import RunRow
 from appliance.storage.transaction import Transaction
 from appliance.storage.writes import Point
+from appliance.tools.builtin.kernel import python
 from appliance.tools.context import RunContext
+from appliance.tools.definition import Tool
+from appliance.tools.desk import Desk
 from appliance.worker.conversation import Conversation
 
 if TYPE_CHECKING:
@@ -40,12 +44,16 @@ class ActiveRun:
         self.request = request = conversation.request
         identity = run.identity
         self.terms = setup.roster.terms(identity, run.agent_id)
-        self.permission = self.terms.permission(
-            request.permission, Permission.ASK if session.workspace else Permission.AUTO
-        )
-        budget = self.terms.budget(request.budget, self.policy.budget)
-        self.budget = run.raised.over(budget) if run.raised else budget
-        self.toolbox = equipment.toolbox(self.terms)
+        default = Permission.ASK if session.workspace else Permission.AUTO
+        self.permission = self.terms.permission(request.permission, default)
+        if run.parent:
+            # Its root's budget is enforced where attempts are reserved.
+            self.budget = Budget()
+        else:
+            budget = self.terms.budget(request.budget, self.policy.budget)
+            self.budget = run.raised.over(budget) if run.raised else budget
+        self.kit = equipment.kit(self.terms, run.roles, self.permission)
+        self.repairs = run.repairs
         self.context = RunContext(
             identity,
             run.id,
@@ -53,21 +61,35 @@ class ActiveRun:
             run.agent_id,
             request.text,
             request.metadata or {},
-            session.workspace,
-            setup.homes_root,
             session.key,
+            functools.partial(setup.folders.path, session),
         )
+        # The workspace as this run's latest action left it.
+        self.last_checkpoint: str | None = None
+        self.cell_running = False
+
+    async def desk(self, tool: Tool | None) -> Desk:
+        desk = await self.equipment.workshop.desk(self.lease.run, self.lease.session, self.permission, tool)
+        if tool is python:
+            earlier = itertools.islice(self.conversation.messages, self.conversation.passages[-1].start)
+            desk.used_python = any(call.name == tool.name for message in earlier for call in message.calls)
+        return desk
 
     def progress(self, change: Change) -> Change:
         """A change that shows that the run is getting somewhere."""
         return functools.partial(_progress, change, self.conversation.turn)
 
     async def complete(self, result: Result, *before: Change) -> Stop:
-        return await self._release(Point.FINISH, *before, functools.partial(endings.complete, result=result))
+        return await self._release(Point.FINISH, *before, functools.partial(endings.complete, result=result), mail=True)
 
     async def fail(self, code: str, message: str) -> Stop:
-        failure = functools.partial(endings.fail, result=Result.failure(code, message))
-        return await self._release(Point.FINISH, ledger.withdraw, failure)
+        return await self.end_in_failure(Result.failure(code, message))
+
+    async def end_in_failure(self, result: Result) -> Stop:
+        return await self._release(Point.FINISH, ledger.withdraw, functools.partial(endings.fail, result=result))
+
+    async def await_team(self, *before: Change) -> Stop:
+        return await self._release(Point.PARK, *before, teams.await_team, mail=True)
 
     async def defer(self, seconds: float, reason: str) -> Stop:
         deferral = functools.partial(claims.defer, seconds=seconds, reason=reason)
@@ -82,8 +104,9 @@ class ActiveRun:
         wait = Wait(WaitKind.BUDGET, run.id, run.session_id, shortfall.describe(), shortfall=shortfall)
         return await self.park(wait, [wait])
 
-    async def _release(self, point: Point, *changes: Change) -> Stop:
-        return Stop.RELEASED if await self.lease.commit(point, *changes, unless_stale=True) else Stop.STALE
+    async def _release(self, point: Point, *changes: Change, mail: bool = False) -> Stop:
+        released = await self.lease.commit(point, *changes, unless_stale=True, unless_mail=mail)
+        return Stop.RELEASED if released else Stop.STALE
 
     def _timeout_of(self, wait: Wait) -> float | None:
         if wait.shortfall and wait.shortfall.daily:

@@ -3,55 +3,52 @@
 import functools
 from collections.abc import Sequence
 
-from appliance.domain.actions import ActionStatus
+from appliance.domain.actions import ActionStatus, Receipt
 from appliance.domain.codec import to_json
-from appliance.domain.errors import InvalidRequest
 from appliance.domain.events import Kind
 from appliance.domain.messages import Message
-from appliance.domain.runs import Goal, Outcome, Result
-from appliance.domain.schemas import parse_answer
+from appliance.domain.outcomes import Goal, Obligation, Outcome
+from appliance.domain.runs import Result
 from appliance.models.model import Failure, Model, ModelError, Reply
 from appliance.storage.lease import Change
-from appliance.worker import actions, compaction, gate
+from appliance.worker import actions, compaction, conclusion, gate, workspace
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.attempts import BYTES_PER_TOKEN, Answered, Attempts, Question, Size
-from appliance.worker.conversation import size_of
+from appliance.worker.conversation import IMAGE_SIZE, size_of
 from appliance.worker.outputs import as_text
 
-DEFAULT_INSTRUCTIONS = """\
-You are a careful assistant. Do what the user asks, using your tools where they help. \
-Report only what the tools' results show, and say plainly what you could not do."""
 MAX_CALLS_PER_TURN = 256
-# Replies in a row that may be sent back for being cut off or for missing the schema.
-_REPAIRS = 2
 
 
 class AgentLoop:
     def __init__(self, run: ActiveRun) -> None:
         self._run = run
         self._conversation = run.conversation
+        self._conversation.messages[0] = Message("system", run.kit.instructions)
         self._attempts = Attempts(run)
-        instructions = run.terms.agent.instructions or DEFAULT_INSTRUCTIONS
-        self._conversation.messages[0] = Message("system", instructions)
-        self._fixed_size = size_of(instructions) + run.toolbox.size
-        # A count from the journal was made with the instructions and tools of its day.
-        self._counted_elsewhere = self._conversation.counted
         self._room = compaction.room_for_prompt(self._attempts.models[0])
-        self._repairs = 0
+        self._oriented = False
+        self._unusable = 0
         self._failing: tuple[object, int] = None, 0
 
     async def run(self) -> Stop:
         while True:
-            stop = await self._act() or await self._read_messages() or await self._reply()
-            if stop:
+            if stop := await self._act() or await self._read_messages():
+                return stop
+            reply = self._conversation.final_reply
+            if stop := await (conclusion.conclude(self._run, reply) if reply else self._reply()):
                 return stop
 
     async def _act(self) -> Stop | None:
-        if not self._conversation.open_actions():
-            return None
-        if stop := await actions.carry_out(self._run, self._reserve_ahead):
+        turn, lease = self._conversation.actions, self._run.lease
+        acting = bool(self._conversation.open_actions())
+        if acting and (stop := await actions.carry_out(self._run, self._reserve_ahead)):
             return stop
-        turn = self._conversation.actions
+        if lease.run.verdict:
+            summary = next((action.output for action in turn if action.name == "verdict"), lease.run.verdict)
+            return await self._run.complete(Result(Outcome(Goal.SATISFIED), summary))
+        if not acting or turn[0].check:
+            return None
         failed = not any(action.status is ActionStatus.SUCCEEDED for action in turn)
         shape = [(action.name, action.arguments, action.output) for action in turn] if failed else None
         self._failing = shape, self._failing[1] + 1 if shape == self._failing[0] else 1
@@ -62,6 +59,13 @@ class AgentLoop:
 
     async def _read_messages(self) -> Stop | None:
         run, conversation = self._run, self._conversation
+        if run.lease.has_mail:
+            return Stop.STALE
+        if run.kit.has_workspace and not self._oriented and (conversation.unread or not conversation.final_reply):
+            self._oriented = True
+            note = await workspace.orientation(run)
+            if not any(message.text == note for message in conversation.messages):
+                run.lease.stage(conversation.add_note(note, lasting=True))
         if not conversation.started:
             if provider := run.equipment.setup.context_provider:
                 try:
@@ -70,13 +74,15 @@ class AgentLoop:
                     return await run.fail("context_provider_failed", f"The run did not start: {failure}")
                 if context:
                     run.lease.stage(conversation.add_note(as_text(context), lasting=True))
+            if obligations := run.request.obligations:
+                run.lease.stage(conversation.add_note(_describe(obligations), lasting=True))
             if (schema := run.request.output_schema) is not None:
                 form = f"End the next request with a reply that is only JSON and fits this schema: {to_json(schema)}"
                 run.lease.stage(conversation.add_note(form, lasting=True))
         if conversation.unread:
-            run.lease.stage(conversation.read_unread())
+            await workspace.read_unread(run)
         elif not conversation.ends_with_own_turn:
-            # Retried, after its last reply was refused or after later runs of the session.
+            # Retried after later runs of the session.
             run.lease.stage(
                 conversation.add_note(f"Go on with this request, which is not finished:\n{run.request.text}")
             )
@@ -87,7 +93,7 @@ class AgentLoop:
         too_long = self._room and self._is_too_long(self._size(attempts.models[0]))
         if self._room and too_long and (stop := await compaction.compact(run, attempts, self._room)):
             return stop
-        outcome = await attempts.ask(Question(self._conversation.messages, run.toolbox.specs, self._size))
+        outcome = await attempts.ask(Question(self._conversation.messages, run.kit.specs, self._size))
         if isinstance(outcome, Stop):
             return outcome
         if not isinstance(outcome, ModelError):
@@ -101,58 +107,53 @@ class AgentLoop:
 
     async def _record(self, answered: Answered) -> Stop | None:
         run, conversation, reply = self._run, self._conversation, answered.reply
-        unusable = _unusable(reply)
-        if unusable:
+        if problem := _unusable(reply):
             reply = Reply(reply.text or "(cut off)", (), reply.tokens)
-        details = {"model": answered.model.profile.name, "tokens": reply.tokens, "duration_ms": answered.duration_ms}
+        model = answered.model.profile.name
+        details = {"model": model, "tokens": reply.tokens, "kit": run.kit.size, "duration_ms": answered.duration_ms}
         patch = conversation.add_reply(reply, details)
         run.lease.stage(run.progress(answered.settlement(Kind.MESSAGE_SENT, conversation.turn, patch)))
-        if unusable:
-            return await self._send_back("unusable_reply", unusable)
-        if reply.calls:
-            self._repairs = 0
-            return None
-        answer: object = (text := conversation.messages[-1].text)
-        if (schema := run.request.output_schema) is not None:
-            try:
-                answer = parse_answer(text, schema)
-            except InvalidRequest as error:
-                return await run.fail("invalid_output_schema", str(error))
-            except ValueError as error:
-                return await self._send_back("invalid_answer", f"The reply does not fit the schema: {error}.")
-        gaps = conversation.gaps()
-        if reply.truncated:
-            gaps += ("The answer was cut at the model's output limit.",)
-        elif not text.strip():
-            gaps += ("The model ended without an answer.",)
-        return await run.complete(Result(Outcome(Goal.PARTIAL if gaps else Goal.SATISFIED, gaps=gaps), answer))
-
-    async def _send_back(self, code: str, problem: str) -> Stop | None:
-        self._repairs += 1
-        if self._repairs > _REPAIRS:
-            return await self._run.fail(code, problem)
-        self._run.lease.stage(self._conversation.add_note(f"{problem} Try again."))
+        self._unusable = self._unusable + 1 if problem else 0
+        if problem:
+            run.lease.stage(conversation.add_note(problem))
+            if self._unusable > run.policy.repairs:
+                return await run.fail("unusable_reply", problem)
         return None
 
-    def _reserve_ahead(self, last_output: str) -> Sequence[Change]:
+    def _reserve_ahead(self, last: Receipt) -> Sequence[Change]:
         """A receipt and the next reservation need no gap between them."""
-        size = self._size(self._attempts.models[0], size_of(last_output))
-        return () if self._is_too_long(size) or self._conversation.unread else (self._attempts.reserve_ahead(size),)
+        size = self._size(self._attempts.models[0], size_of(last.output) + IMAGE_SIZE * len(last.images))
+        return (
+            ()
+            if self._is_too_long(size) or self._conversation.unread or self._conversation.final_reply
+            else (self._attempts.reserve_ahead(size),)
+        )
 
     def _is_too_long(self, size: Size) -> bool:
         return self._room is not None and size.likely > self._room
 
     def _size(self, model: Model, more: int = 0) -> Size:
-        size = self._conversation.size + more
-        whole = size + self._fixed_size
+        size, kit_size = self._conversation.size + more, self._run.kit.size
+        whole = size + kit_size
         counted = self._conversation.counted
-        if counted is None or counted[0] != model.profile.name:
+        if counted is None or counted.model != model.profile.name:
             return Size(whole, whole // BYTES_PER_TOKEN)
-        _, tokens, counted_size = counted
-        new = size - counted_size
-        worst = tokens + new + (self._fixed_size if counted is self._counted_elsewhere else 0)
+        tokens, new = counted.tokens, size - counted.size
+        worst = tokens + new + (kit_size if kit_size != counted.kit_size else 0)
         # A provider that leaves cached tokens out of its count must not hide a full window.
         return Size(worst, max(tokens + new // BYTES_PER_TOKEN, whole // 5))
+
+
+def _describe(obligations: Sequence[Obligation]) -> str:
+    lines = [
+        f"- the file `{each.artifact}` exists, and it is handed to the user"
+        if each.artifact
+        else f"- the command `{each.command}` succeeds"
+        if each.command
+        else f"- a call to `{each.action}` has succeeded"
+        for each in obligations
+    ]
+    return "\n".join(["When you finish the next request, the runtime will check that:", *lines])
 
 
 def _unusable(reply: Reply) -> str | None:

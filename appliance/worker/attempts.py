@@ -19,7 +19,6 @@ from appliance.domain.messages import Message, ToolSpec
 from appliance.domain.usage import Tokens
 from appliance.models.model import Failure, Model, ModelError, Prompt, Reply
 from appliance.storage import ledger
-from appliance.storage.endings import settle_abandoned_attempt
 from appliance.storage.feed import Draft
 from appliance.storage.lease import Change
 from appliance.storage.rows import RunRow
@@ -72,7 +71,7 @@ class Attempts:
     def __init__(self, run: ActiveRun) -> None:
         self._run = run
         self._lease = run.lease
-        self.models = run.equipment.models_for(run.terms.agent)
+        self.models = run.kit.models
         self._reserved_ahead = False
         self._timed = False
 
@@ -137,7 +136,7 @@ class Attempts:
             lease.stage(functools.partial(_settle, error.tokens, False, Kind.ERROR, turn, _failure(lease.run, error)))
             return Stop.STALE if lease.reading.cancel_called else error
         except BaseException:
-            lease.stage(ledger.withdraw if started is None else settle_abandoned_attempt)
+            lease.stage(ledger.withdraw if started is None else ledger.settle_abandoned_attempt)
             raise
         duration_ms = round((time.monotonic() - started) * 1000)
         answered = Answered(reply, model, duration_ms, reply.tokens or _estimate(quote, reply))
@@ -225,8 +224,7 @@ def _failure(run: RunRow, cause: object) -> dict[str, Any]:
 def _settle(
     tokens: Tokens | None, estimated: bool, kind: Kind, turn: int, patch: dict[str, Any], tx: Transaction, run: RunRow
 ) -> None:
-    ledger.settle(tx, run, tokens, estimated=estimated)
-    tx.emit(run, Event(kind, turn, patch | ledger.usage_patch(run)))
+    tx.emit(run, Event(kind, turn, patch | ledger.settle(tx, run, tokens, estimated=estimated)))
 
 
 def _note_outage(since: float, tx: Transaction, run: RunRow) -> None:

@@ -48,7 +48,7 @@ async def compact(run: ActiveRun, attempts: Attempts, room: int) -> Stop | None:
     record = {"run_id": run.lease.run.id, "role": "system", "text": text, "keeps": [passage.id for passage in kept]}
     event = Event(Kind.MESSAGE_SENT, conversation.turn + 1, {"messages": {conversation.new_id("summary"): record}})
     # The current request's own events are read in any case.
-    first = next(((p.run, p.turn) for p in kept if not _is_request(p, run.lease.run.key)), None)
+    first = next(((p.run, p.turn) for p in kept if not _is_own(p, run.lease.run.key)), None)
     await run.lease.commit(Point.COMPACT, functools.partial(journal.start_epoch, first_kept=first), run.progress(event))
     return Stop.STALE
 
@@ -57,7 +57,7 @@ def split(conversation: Conversation, run_key: int, tail_size: int) -> tuple[lis
     """What to keep (the request, and as many of the latest passages as fit), and what to drop."""
     kept, dropped = [], []
     for passage in reversed(conversation.passages):
-        if not (request := _is_request(passage, run_key)):
+        if not (request := _is_own(passage, run_key) and not passage.mail):
             tail_size -= passage.size
         if request or (tail_size >= 0 and passage is not conversation.passages[0]):
             kept.append(passage)
@@ -104,7 +104,7 @@ def _line(message: Message) -> str:
     return f"{message.role}{' (failed)' if message.failed else ''}: {message.text}{calls}"
 
 
-def _is_request(passage: Passage, run_key: int) -> bool:
+def _is_own(passage: Passage, run_key: int) -> bool:
     return (passage.run, passage.turn) == (run_key, 0)
 
 

@@ -31,7 +31,9 @@ def as_text(value: object) -> str:
 def describe(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
-    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, ToolError):
+        return well_formed(str(error))
+    text = f"{type(error).__name__}: {error}"
     if "no running event loop" in text or "unrecognized yield message" in text:
         text += ' (A tool that uses asyncio libraries is declared with loop="asyncio".)'
     return cut(well_formed(text), _ERROR_CHARACTERS)
@@ -45,10 +47,10 @@ def cut(text: str, limit: int, advice: str = "") -> str:
     return f"{text[:head]}\n[… {len(text) - limit:,} characters left out{advice} …]\n{text[len(text) - limit + head :]}"
 
 
-def within_limit(action_id: str, receipt: Receipt, limit: int) -> tuple[Receipt, list[Change]]:
+def within_limit(action_id: str, receipt: Receipt, limit: int, slack: int = 0) -> tuple[Receipt, list[Change]]:
     """The receipt as it is recorded, and the change that keeps a longer output for paging."""
     text = receipt.output
-    if len(text) <= limit or receipt.status is ActionStatus.UNKNOWN:
+    if len(text) <= limit + slack or receipt.status is ActionStatus.UNKNOWN:
         return receipt, []
     kept = [text[start : start + limit] for start in range(0, min(len(text), MAX_KEPT_CHARACTERS), limit)]
     extent = "whole result" if len(text) <= MAX_KEPT_CHARACTERS else f"first {len(kept) * limit:,} characters"

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import math
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 
 import trio
 
 from appliance.control.plane import ControlPlane
 from appliance.domain.errors import ConfigurationError, InvalidRequest, Unavailable
+from appliance.domain.events import HEARTBEAT, live_frame, timestamp
 from appliance.domain.logs import log
 from appliance.domain.requests import AGENT_KIND, Identity
 from appliance.domain.runs import Result, RunState, Status
@@ -28,10 +30,13 @@ from appliance.worker.outputs import describe
 from appliance.worker.policy import Policy
 from appliance.worker.presence import Presence
 from appliance.worker.processors import Processor, process
+from appliance.worker.workshop import WorkshopSettings, explain, open_workshop
 
 DEFAULT_CONCURRENCY = 64
 # How long a suspect has the worker to itself, unless it makes progress sooner.
 _QUARANTINE = 2.0
+_FRESH_HISTORY = 5
+_HEARTBEAT_INTERVAL = 2.0
 _AUDIT_INTERVAL = 0.05
 _STRAY_AFTER = 2.0
 _GOODBYE_TIMEOUT = 3.0
@@ -65,6 +70,13 @@ class Worker:
         """Like `serve`, but this worker leaves every other session's runs alone."""
         self._only_session = (await self._store.read(states.find_session, identity, session_id)).key
         await self.serve()
+
+    async def problems(self) -> list[str]:
+        """Why this worker is not ready for production. Empty if it is."""
+        workshop = self._equipment.workshop
+        if workshop.strict and self._equipment.runs_code and not (check := await workshop.self_check()).ok:
+            return [f"the sandbox does not work. {explain(check)}"]
+        return []
 
     async def run_next(self) -> RunState | None:
         """Execute the next run that is ready until it ends, parks or is deferred. None if there is none."""
@@ -140,7 +152,10 @@ class Worker:
         stop = Stop.STALE
         while stop is Stop.STALE:
             history = await lease.history()
-            run = ActiveRun(self._equipment, lease, Conversation(lease.run, history))
+            reading = functools.partial(Conversation, lease.run, history, self._equipment.setup.folders.blobs)
+            # A longer history may have images to load.
+            conversation = reading() if len(history) <= _FRESH_HISTORY else await trio.to_thread.run_sync(reading)
+            run = ActiveRun(self._equipment, lease, conversation)
             with trio.CancelScope() as lease.reading:
                 if processor := self._processors.get(lease.run.kind):
                     stop = await process(run, processor)
@@ -187,6 +202,14 @@ class Worker:
             await self._store.change_each(Point.REQUEUE, list(releases))
             await trio.sleep(_AUDIT_INTERVAL)
 
+    async def _keep_beating(self) -> None:
+        feed = self._store.feed
+        while True:
+            await trio.sleep(_HEARTBEAT_INTERVAL)
+            for run in (lease.run for lease, _ in self._held.values() if feed.follows(lease.run.session)):
+                beat = live_frame(HEARTBEAT, run.session_id, run.id, at=timestamp(time.time()), activity=run.activity)
+                feed.show(run.session, beat)
+
     @contextlib.contextmanager
     def _listening(self) -> Iterator[None]:
         feed = self._store.feed
@@ -211,6 +234,7 @@ async def open_worker(
     concurrency: int = DEFAULT_CONCURRENCY,
     policy: Policy | None = None,
     processors: Mapping[str, Processor] | None = None,
+    workshop: WorkshopSettings | None = None,
 ) -> AsyncIterator[Worker]:
     """Join the workers of a control plane's database, and take over the runs of any that has died.
 
@@ -228,10 +252,17 @@ async def open_worker(
         try:
             await presence.renew()
             await presence.sweep()
-            async with open_services(presence.keep_renewing, presence.keep_sweeping) as background:
-                equipment = Equipment(control.setup, connected, policy, background)
+            async with (
+                open_services(presence.keep_renewing, presence.keep_sweeping),
+                open_workshop(control.setup, workshop or WorkshopSettings(), presence) as opened_workshop,
+                open_services() as background,
+            ):
+                equipment = Equipment(control.setup, connected, policy, opened_workshop, background)
                 worker = Worker(equipment, presence, processors or {}, concurrency)
-                background.start_soon(supervise, worker._keep_auditing)
+                for service in (worker._keep_auditing, worker._keep_beating):
+                    background.start_soon(supervise, service)
+                if equipment.runs_code:
+                    background.start_soon(opened_workshop.self_check)
                 with worker._listening():
                     yield worker
         finally:

@@ -33,6 +33,11 @@ class Presence:
         # Whether runs are waiting to be tried alone.
         self.suspects = False
 
+    @property
+    def lapsed(self) -> bool:
+        """Other workers may have taken this one's runs by now."""
+        return time.time() - self._renewed_at > self._lease
+
     @contextlib.contextmanager
     def lock_file(self) -> Iterator[None]:
         """While this is held, the worker is alive. The kernel lets go of it when the process dies."""

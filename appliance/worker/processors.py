@@ -17,15 +17,16 @@ from appliance.domain.errors import ToolError
 from appliance.domain.events import Event, Kind
 from appliance.domain.logs import log
 from appliance.domain.messages import ToolCall
-from appliance.domain.runs import Goal, Outcome, Result
+from appliance.domain.runs import Result
 from appliance.domain.schemas import parse_answer
 from appliance.models.model import Reply
-from appliance.storage import pages
 from appliance.tools import calling
 from appliance.tools.context import RunContext
 from appliance.tools.definition import Tool
-from appliance.worker import actions
+from appliance.worker import actions, workspace
 from appliance.worker.active import ActiveRun, Stop
+from appliance.worker.cells import whole_output
+from appliance.worker.checks import check_outcome
 from appliance.worker.outputs import as_text, describe
 
 Processor = Callable[["ProcessorContext"], Awaitable[Any]]
@@ -37,6 +38,7 @@ class ProcessorContext:
         self._scope = scope
         self._turn = 0
         self._calling = False
+        self._failure: ToolError | None = None
         self._interruption: Stop | Exception | None = None
         self.request: RunContext = run.context
         self.text = run.context.text
@@ -48,9 +50,9 @@ class ProcessorContext:
 
         Returns its output, and raises ToolError if it did not succeed.
         """
-        if self._calling:
-            raise RuntimeError("a processor makes its calls one at a time, so that they can be replayed")
         await trio.lowlevel.checkpoint()
+        if self._calling:
+            await self._interrupt(RuntimeError("a processor makes its calls one at a time, so they can be replayed"))
         self._calling = True
         try:
             call = ToolCall(tool if isinstance(tool, str) else tool.name, msgspec.json.decode(to_json(arguments)))
@@ -58,11 +60,9 @@ class ProcessorContext:
         finally:
             self._calling = False
         if action.status is not ActionStatus.SUCCEEDED:
-            raise ToolError(action.output)
-        if len(action.output) > self._run.policy.output_characters:
-            lease = self._run.lease
-            return await lease.store.read(pages.read_all, lease.session.key, action.id) or action.output
-        return action.output
+            self._failure = ToolError(action.output)
+            raise self._failure
+        return await whole_output(self._run, action)
 
     async def _perform(self, call: ToolCall) -> Action:
         run, conversation = self._run, self._run.conversation
@@ -74,31 +74,44 @@ class ProcessorContext:
         action = (
             conversation.actions[0] if current else conversation.earlier_actions[f"{run.lease.run.id}.{self._turn}.0"]
         )
-        # Suspension cancels the handler's scope, which no `except` in it can undo.
+        stop: Stop | Exception | None = None
         try:
             if digest(action.name, action.arguments) != digest(call.name, call.arguments):
                 cause = f"Call {self._turn} was `{action.name}` before the run resumed, and now differs."
-                self._interruption = await run.fail("processor_changed", cause)
+                stop = await run.fail("processor_changed", cause)
             elif current:
-                self._interruption = await actions.carry_out(run)
-                if self._interruption is None:
+                if action.fatal:
+                    action.status, action.fatal = ActionStatus.PENDING, False
+                    run.lease.stage(_mark(action, status=action.status, fatal=False))
+                if (stop := await actions.carry_out(run)) is None:
                     await run.lease.flush()
         except trio.Cancelled:
-            self._interruption = RuntimeError("a processor cannot cancel a call; give the tool a timeout instead")
+            self._interruption = self._interruption or RuntimeError(
+                "a processor cannot cancel a call; give the tool a timeout instead"
+            )
             self._scope.cancel()
             raise
         except Exception as error:
-            self._interruption = error
-        if self._interruption is not None:
-            self._scope.cancel()
-            await trio.sleep_forever()
+            stop = error
+        if stop is not None:
+            await self._interrupt(stop)
         return action
+
+    async def _interrupt(self, cause: Stop | Exception) -> None:
+        """Suspension cancels the handler's scope, which no `except` in it can undo."""
+        self._interruption = self._interruption or cause
+        self._scope.cancel()
+        await trio.sleep_forever()
+
+
+def _mark(action: Action, **fields: object) -> Event:
+    return Event(Kind.TASK_UPDATED, action.turn, {"tool_calls": {action.id: fields}})
 
 
 async def process(run: ActiveRun, processor: Processor) -> Stop:
     conversation = run.conversation
     if conversation.unread:
-        run.lease.stage(conversation.read_unread())
+        await workspace.read_unread(run)
     failure = answer = None
     with trio.CancelScope() as scope:
         context = ProcessorContext(run, scope)
@@ -115,8 +128,11 @@ async def process(run: ActiveRun, processor: Processor) -> Stop:
     if failure is not None:
         if not isinstance(failure, ToolError):
             log.warning("a processor raised", run=run.lease.run.id, exc_info=failure)
+        if failure is context._failure and (last := conversation.actions[0]).status is ActionStatus.FAILED:
+            run.lease.stage(_mark(last, fatal=True))
         return await run.fail("processor_failed", describe(failure))
-    gaps = conversation.gaps()
-    reply = Event(Kind.MESSAGE_SENT, conversation.turn + 1, conversation.add_reply(Reply(as_text(answer)), {}))
-    outcome = Outcome(Goal.PARTIAL if gaps else Goal.SATISFIED, gaps=gaps)
-    return await run.complete(Result(outcome, answer), run.progress(reply))
+    outcome = await check_outcome(run, answer, [])
+    if isinstance(outcome, Stop):
+        return outcome
+    patch = conversation.add_reply(Reply(as_text(answer)), {})
+    return await run.complete(Result(outcome, answer), run.progress(Event(Kind.MESSAGE_SENT, conversation.turn, patch)))

@@ -31,7 +31,9 @@ async def reconcile(run: ActiveRun, action: Action, unknown: Receipt, *, still_r
         wait = reconciliation_of(action, run.lease.run.id, run.lease.run.session_id)
         return await run.park(wait, [wait], run.conversation.close(action, unknown))
     else:
-        receipt = Receipt(ActionStatus.SUCCEEDED, "It took effect." if verdict is True else as_text(verdict))
+        receipt = Receipt(
+            ActionStatus.SUCCEEDED, "It took effect." if verdict is True else as_text(verdict), confirmed=True
+        )
     receipt, keep = within_limit(action.id, receipt, run.policy.output_characters)
     await run.lease.commit(Point.RECEIPT, *keep, run.progress(run.conversation.close(action, receipt)))
     return None

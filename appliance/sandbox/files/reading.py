@@ -77,14 +77,16 @@ def read_page(boundary: Boundary, location: Location, window: Window) -> Page:
         return _page(path, _numbered_lines(text), window)
 
 
+def image_type(head: bytes) -> str | None:
+    return next((kind for kind, mark in _IMAGE_SIGNATURES.items() if re.match(mark, head, re.DOTALL)), None)
+
+
 def _image_page(path: str, file: BinaryIO, size: int) -> Page | None:
-    head = os.pread(file.fileno(), 12, 0)
-    for media_type, mark in _IMAGE_SIGNATURES.items():
-        if re.match(mark, head, re.DOTALL):
-            summary = f"{path} is an image ({media_type}, {size:,} bytes)."
-            if size > MAX_IMAGE_BYTES:
-                return Page(f"{summary} To see it, make a copy of at most {MAX_IMAGE_BYTES:,} bytes.")
-            return Page(summary, image=Image(media_type, file.read(size)))
+    if media_type := image_type(os.pread(file.fileno(), 12, 0)):
+        summary = f"{path} is an image ({media_type}, {size:,} bytes)."
+        if size > MAX_IMAGE_BYTES:
+            return Page(f"{summary} To see it, make a copy of at most {MAX_IMAGE_BYTES:,} bytes.")
+        return Page(summary, image=Image(media_type, file.read(size)))
     return None
 
 
