@@ -8,6 +8,7 @@ from pathlib import Path
 
 # To need another program, add it here and call the `require_program` fixture with its name.
 DEBIAN_PACKAGES = {
+    "bwrap": "bubblewrap",
     "initdb": "postgresql",
     "pgbouncer": "pgbouncer",
 }
