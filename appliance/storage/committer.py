@@ -91,8 +91,11 @@ class Committer:
         return await write.outcome()
 
     def staff_for(self, tools: int) -> None:
-        if len(self._threads) < min(tools, self._most_threads):
-            self._start_thread([])
+        """`tools` are those that a task is waiting for."""
+        if len(self._threads) < self._most_threads:
+            unattended = sum(write.task is None for write in self._running_tools.copy())
+            if len(self._threads) < tools + unattended:
+                self._start_thread([])
 
     async def abandon_overdue_tools(self) -> None:
         """A thread cannot be killed, so take its transaction away and put a new thread in its place."""

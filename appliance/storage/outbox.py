@@ -56,7 +56,7 @@ def take(tx: Transaction, receiver: str, limit: int, lease: float) -> list[Dispa
         return []
     requests = f"""
     select r.doc, e.patch from lingxi.runs r join lingxi.events e on e.run = r.key and e.turn = 0
-    where r.key in (?*) and e.kind = '{Kind.TASK_CREATED}'"""
+    where e.run in (?*) and e.kind = '{Kind.TASK_CREATED}'"""
     runs = {(run := decode_run(doc)).key: (run, patch) for doc, patch in tx.query(requests, [r.run for r in rows])}
     dispatches = []
     for row in rows:

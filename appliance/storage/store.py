@@ -110,6 +110,7 @@ class Store:
                     await self._tool_submitted.wait()
             await trio.sleep(_TOOL_WATCH_INTERVAL)
             self._outcomes.deliver()
+            self._tools.staff_for(self._tools_in_flight)
             await self._tools.abandon_overdue_tools()
 
     async def _announce(self) -> None:
