@@ -11,16 +11,20 @@ from tests.support.sql import query
 
 NAMES = {
     appliance: """
-        OPERATOR Agent ApplianceError Budget ConfigurationError Conflict ControlPlane Delivery DeliveryState
-        DeliveryStatus Forbidden Frame Identity InvalidRequest Message NotFound Outcome OutcomeUnknown Permission
-        Price Retries Rule RunContext RunState SessionSummary Status Tenant TooLarge Tool ToolContext ToolError
-        Unavailable Usage Wait WaitKind Webhook enqueue_in migrate open_control_plane schema_sql tool""",
-    appliance.worker: "Model ModelSettings Policy ProcessorContext Worker open_worker",
+        OPERATOR Agent ApplianceError Artifact Attachment Budget Check ConfigurationError Conflict ControlPlane
+        Corrupt Delivery DeliveryState DeliveryStatus Forbidden Frame Identity InvalidRequest Message NotFound
+        Obligation Outcome OutcomeUnknown Permission Price Retries Rewind Role Rule RunContext RunState
+        SessionSummary Status Tenant TooLarge Tool ToolContext ToolError Unavailable Usage Wait WaitKind Webhook
+        enqueue_in migrate open_control_plane schema_sql tool""",
+    appliance.worker: """
+        FetchSettings McpServer Model ModelSettings Policy ProcessorContext SandboxSettings Worker
+        WorkshopSettings open_worker""",
     appliance.eval: "Failure Message ModelError Reply ScriptedModel Tokens ToolCall",
     appliance.ControlPlane: """
         answer cancel check_database enqueue follow list_deliveries list_rules list_sessions list_waits
-        read_run_state read_session read_wait retry retry_deliveries revise revoke_rule wait""",
-    appliance.worker.Worker: "run_next serve serve_session",
+        open_artifact preview_rewind read_run_state read_session read_wait retry retry_deliveries revise
+        revoke_rule rewind wait""",
+    appliance.worker.Worker: "problems run_next serve serve_session",
 }
 
 

@@ -138,6 +138,14 @@ async def test_steer_revises_the_active_run_and_its_id_stands_for_that_run(busy)
     assert (state.id, state.answer) == ("r", "Second.")
 
 
+@one_database
+async def test_a_steer_that_asks_for_other_terms_is_a_conflict_not_ignored(busy):
+    for name, value in {"permission": "read", "budget": {"calls": 1}, "output_schema": {"type": "integer"}}.items():
+        with pytest.raises(Conflict, match=name):
+            await busy.send("Second.", id="steer", on_busy="steer", **{name: value})
+    assert (await busy.state()).version == 1
+
+
 async def test_replace_cancels_the_active_and_the_queued_runs(busy, hold):
     await busy.send("Second.", id="queued")
     assert (await busy.run("Instead.", id="new", on_busy="replace")).answer == "Instead."

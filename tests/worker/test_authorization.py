@@ -31,6 +31,7 @@ async def _says_nothing():
     ("hooks", "told"),
     [
         ({"authorize": _explains}, "Only managers may."),
+        ({"authorize": lambda: "Not on Sundays."}, "Not on Sundays."),
         ({"authorize": _says_nothing}, "not authorized"),
         ({"authorize": lambda: 1 / 0}, "ZeroDivisionError"),
         ({"approval": lambda: 1 / 0}, "ZeroDivisionError"),
@@ -38,7 +39,7 @@ async def _says_nothing():
     ],
 )
 @one_database
-async def test_a_hook_that_fails_or_says_nothing_refuses_the_call(start, hooks, told):
+async def test_a_hook_that_fails_gives_a_reason_or_says_nothing_refuses_the_call(start, hooks, told):
     spy = Spy(**hooks)
     assert told in (await (await start(turns(act(), echo), tools=[spy])).run()).answer
     assert spy.calls == []

@@ -129,7 +129,7 @@ async def test_an_interrupted_read_or_idempotent_tool_runs_again_under_the_same_
 @pytest.mark.parametrize(("happened", "executions", "told"), [(True, 1, "took effect"), (False, 2, "sent")])
 async def test_an_interrupted_external_effect_waits_for_a_person(start, happened, executions, told):
     sender = Sender()
-    runtime = await sender.interrupted(start)
+    runtime = await sender.interrupted(start, verify=lambda: True)
     state = await runtime.settled()
     assert [(wait.kind, wait.tool) for wait in state.waits] == [("reconciliation", "send")]
     assert len(sender.keys) == 1
@@ -207,7 +207,7 @@ async def test_a_timeout_cancels_an_async_tool_and_tells_the_model(start, effect
 
 
 async def test_a_late_receipt_closes_the_reconciliation_and_the_run_goes_on(start):
-    blocker = Blocker(timeout=0.05)
+    blocker = Blocker(timeout=0.05, verify=lambda: True)
     runtime = await start(turns(SEND, echo), tools=[blocker.tool])
     assert (await runtime.run()).waits[0].kind == "reconciliation"
     blocker.released.set()
