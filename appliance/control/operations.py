@@ -12,6 +12,7 @@ from appliance.control.validation import check_seconds, parse
 from appliance.domain.deliveries import DeliveryState
 from appliance.domain.errors import Forbidden
 from appliance.domain.requests import Identity, Request
+from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
 from appliance.domain.sessions import SessionSummary
 from appliance.domain.waits import Answer, Rule, Wait
@@ -111,6 +112,17 @@ class SessionQuery:
     before: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
+@attrs.frozen(kw_only=True)
+class RewindQuery(RewindPoint):
+    session_id: str
+
+
+@attrs.frozen(kw_only=True)
+class RewindOrder(RewindQuery):
+    # The preview's.
+    id: str
+
+
 @attrs.frozen
 class RuleId:
     rule_id: str
@@ -187,6 +199,18 @@ async def list_sessions(control: ControlPlane, identity: Identity, given: Page) 
 async def read_session(control: ControlPlane, identity: Identity, given: SessionQuery) -> msgspec.Raw:
     """A `session_runtime_state` frame. Its `before` leads to the page of older records."""
     return msgspec.Raw((await control.read_session(identity, given.session_id, given.before)).json)
+
+
+@operation("rewinds.preview", "GET", "/sessions/{session_id}/rewind")
+async def preview_rewind(control: ControlPlane, identity: Identity, given: RewindQuery) -> Rewind:
+    """What going back to before `run_id` (or a `turn` of it), or an `undo` of an earlier rewind, would do."""
+    return await control.preview_rewind(identity, **attrs.asdict(given))
+
+
+@operation("rewinds.create", "POST", "/sessions/{session_id}/rewind")
+async def rewind(control: ControlPlane, identity: Identity, given: RewindOrder) -> Rewind:
+    """Carry out the preview with this `id`. It never overwrites what someone else has changed."""
+    return await control.rewind(identity, **attrs.asdict(given))
 
 
 @operation("rules.list", "GET", "/rules")

@@ -1,5 +1,6 @@
 """The routes: one for each operation of the table, the event stream, and health."""
 
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import trio
@@ -7,19 +8,31 @@ from quart import Response, g, request
 from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioResponse
 
-from appliance.control.operations import OPERATIONS, Operation
+from appliance.control.operations import OPERATIONS, Operation, create_run
 from appliance.control.plane import ControlPlane
 from appliance.control.validation import parse
 from appliance.domain.codec import from_json
 from appliance.domain.errors import InvalidRequest, Unavailable
+from appliance.server.artifacts import download
 from appliance.server.events import EventsQuery, stream_events
+from appliance.server.exchange import read_body
 from appliance.server.guard import Guard
-from appliance.server.protocol import ABOUT, API, EVENTS, MAX_BODY_BYTES, TOKEN_HEADER, About
+from appliance.server.protocol import (
+    ABOUT,
+    API,
+    ARTIFACTS,
+    EVENTS,
+    MAX_BODY_BYTES,
+    MAX_REQUEST_BYTES,
+    TOKEN_HEADER,
+    About,
+)
 from appliance.server.responses import error_response, json_response
 from appliance.server.shutdown import Shutdown
 
+Problems = Callable[[], Awaitable[Sequence[str]]]
+
 _READY_TIMEOUT = 2.0
-_BODY_TIMEOUT = 60
 _POINTER = f"""lingxi-appliance is running.
 Send it a request with: lingxi-appliance run TEXT
 Its HTTP API is at {API}, and needs the server token in the {TOKEN_HEADER} header.
@@ -31,9 +44,11 @@ _PREFLIGHT = {
 }
 
 
-def create_app(control: ControlPlane, guard: Guard, about: About, shutdown: Shutdown) -> QuartTrio:
+def create_app(
+    control: ControlPlane, guard: Guard, about: About, shutdown: Shutdown, problems: Problems | None
+) -> QuartTrio:
     app = QuartTrio(__name__, static_folder=None)
-    app.config.update(MAX_CONTENT_LENGTH=MAX_BODY_BYTES, BODY_TIMEOUT=_BODY_TIMEOUT, PROVIDE_AUTOMATIC_OPTIONS=False)
+    app.config.update(MAX_CONTENT_LENGTH=None, PROVIDE_AUTOMATIC_OPTIONS=False)
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)
     _protect(app, guard)
@@ -43,6 +58,10 @@ def create_app(control: ControlPlane, guard: Guard, about: About, shutdown: Shut
     @app.get(EVENTS)
     async def events() -> Response:
         return await stream_events(control, g.identity, parse(EventsQuery, _query(), strict=False), request, shutdown)
+
+    @app.get(f"{ARTIFACTS}/<artifact_id>")
+    async def artifact(artifact_id: str) -> Response:
+        return await download(control, g.identity, artifact_id)
 
     @app.get(ABOUT)
     async def describe() -> Response:
@@ -58,6 +77,8 @@ def create_app(control: ControlPlane, guard: Guard, about: About, shutdown: Shut
 
     @app.get("/health/ready")
     async def ready() -> Response:
+        if problems and (found := await problems()):
+            raise Unavailable("; ".join(found))
         with trio.move_on_after(_READY_TIMEOUT):
             await control.check_database()
             return json_response({"status": "ok", "checks": {"database": "ok"}})
@@ -87,8 +108,10 @@ def _protect(app: QuartTrio, guard: Guard) -> None:
 
 
 def _route(app: QuartTrio, operation: Operation[Any], control: ControlPlane, shutdown: Shutdown) -> None:
+    limit = MAX_REQUEST_BYTES if operation is create_run else MAX_BODY_BYTES
+
     async def view(**in_path: str) -> Response:
-        fields = _query() if operation.reads_only else await _body()
+        fields = _query() if operation.reads_only else await _body(limit)
         for name, value in in_path.items():
             if fields.setdefault(name, value) != value:
                 raise InvalidRequest(f"`{name}` differs from the one in the path")
@@ -104,11 +127,12 @@ def _query() -> dict[str, Any]:
     return {name: value for name, value in request.args.items() if name != "token"}
 
 
-async def _body() -> dict[str, Any]:
+async def _body(limit: int) -> dict[str, Any]:
     for name in _query():
         raise InvalidRequest(f"unknown query parameter `{name[:100]}`: a {request.method} takes its fields as JSON")
+    body = await read_body(limit)
     try:
-        fields = from_json(await request.get_data() or b"{}")
+        fields = from_json(body or b"{}")
     except ValueError as error:
         raise InvalidRequest(f"the body is not JSON: {error}") from None
     if not isinstance(fields, dict):

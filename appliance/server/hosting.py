@@ -8,18 +8,17 @@ import socket
 import hypercorn.trio
 import trio
 from hypercorn.config import Config
-from hypercorn.typing import ASGIReceiveCallable, ASGIReceiveEvent, ASGISendCallable, ASGISendEvent, Scope
+from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, Scope
 from quart_trio import QuartTrio
 
 from appliance.control.plane import ControlPlane
-from appliance.server.app import create_app
+from appliance.server.app import Problems, create_app
+from appliance.server.exchange import SCOPE_KEY, Exchange
 from appliance.server.guard import Guard
-from appliance.server.protocol import MAX_BODY_BYTES, About
+from appliance.server.protocol import About
 from appliance.server.settings import ServerSettings
 from appliance.server.shutdown import GRACE_SECONDS, Shutdown
 
-# How long the rest of a refused upload is read and dropped.
-_LINGER_SECONDS = 2.0
 # Longer than clients and proxies keep an idle connection, so that they close it and never race with us.
 _IDLE_SECONDS = 75
 
@@ -31,10 +30,12 @@ async def serve_http(
     token: str,
     about: About,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
+    *,
+    problems: Problems | None = None,
 ) -> None:
-    """Serve until cancelled, and then let the writes in flight finish."""
+    """Serve until cancelled, and then let the writes in flight finish. Any of `problems` fails /health/ready."""
     shutdown = Shutdown()
-    app = create_app(control, Guard(settings, token), about, shutdown)
+    app = create_app(control, Guard(settings, token), about, shutdown, problems)
     async with trio.open_nursery() as nursery:
         await nursery.start(_run_hypercorn, app, listener, shutdown)
         task_status.started()
@@ -66,46 +67,13 @@ async def _run_hypercorn(
 
 
 class _Tended:
-    """The app, with each HTTP request passed through an `_Exchange`."""
+    """The app, with each HTTP request passed through an `Exchange`."""
 
     def __init__(self, app: QuartTrio) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
         if scope["type"] == "http":
-            exchange = _Exchange(receive, send)
+            exchange = scope[SCOPE_KEY] = Exchange(receive, send)  # type: ignore[literal-required]
             receive, send = exchange.receive, exchange.send
         await self._app(scope, receive, send)
-
-
-class _Exchange:
-    def __init__(self, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
-        self._receive = receive
-        self._send = send
-        self._room = MAX_BODY_BYTES
-        self._uploaded = trio.Event()
-
-    async def receive(self) -> ASGIReceiveEvent:
-        """Ends a body as soon as it passes the limit. Quart 0.23 would buffer a chunked one to its end."""
-        while True:
-            event = await self._receive()
-            if not event.get("more_body"):
-                self._uploaded.set()
-            if event["type"] != "http.request":
-                return event
-            if self._room >= 0:
-                self._room -= len(event["body"])
-                return event if self._room >= 0 else {**event, "more_body": False}
-
-    async def send(self, event: ASGISendEvent) -> None:
-        self._room = -1
-        if event["type"] != "http.response.body" or event.get("more_body"):
-            await self._send(event)
-            return
-        if not self._uploaded.is_set():
-            # Closing with data unread resets the connection, and the client would never see why.
-            with trio.move_on_after(_LINGER_SECONDS):
-                await self._uploaded.wait()
-        # The last send makes Quart cancel this very task, before Hypercorn has closed or recycled the socket.
-        with trio.CancelScope(shield=True):
-            await self._send(event)

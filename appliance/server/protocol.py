@@ -13,12 +13,16 @@ from appliance.domain.errors import (
     TooLarge,
     Unavailable,
 )
+from appliance.domain.requests import MAX_ATTACHED_BYTES
 
 API = "/api/v1"
 EVENTS = f"{API}/events"
 ABOUT = f"{API}/appliance"
+ARTIFACTS = f"{API}/artifacts"
 TOKEN_HEADER = "x-lingxiao-token"
 MAX_BODY_BYTES = 8 * 1024 * 1024
+# With room for attachments, in base64.
+MAX_REQUEST_BYTES = MAX_BODY_BYTES + MAX_ATTACHED_BYTES * 3 // 2
 # Well inside the 60 s for which proxies let a connection be silent.
 KEEP_ALIVE_SECONDS = 10.0
 

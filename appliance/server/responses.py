@@ -5,9 +5,9 @@ from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from appliance.domain.codec import to_json
-from appliance.domain.errors import ApplianceError, TooLarge
+from appliance.domain.errors import ApplianceError
 from appliance.domain.logs import log
-from appliance.server.protocol import MAX_BODY_BYTES, status_of
+from appliance.server.protocol import status_of
 
 _HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
@@ -22,8 +22,6 @@ async def error_response(error: Exception) -> TrioResponse:
     if not isinstance(error, HTTPException):
         log.error("a request crashed", exc_info=error)
         return _error(500, "internal_error", "the server failed; its log says why")
-    if error.code == 413:
-        return _error(413, TooLarge.code, f"the body is larger than the limit of {MAX_BODY_BYTES:,} bytes")
     route = f"{request.method} {request.path[:200]}" if has_request_context() else "for a WebSocket here"
     if isinstance(error, MethodNotAllowed):
         methods = ", ".join(sorted(error.valid_methods or ()))

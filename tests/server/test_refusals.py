@@ -89,11 +89,11 @@ async def test_a_large_body_is_refused_before_it_ends(sqlite_database):
     async with open_api(sqlite_database) as api:
         async with api.raw(f"POST /api/v1/runs HTTP/1.1\r\ncontent-length: {2**40}") as stream:
             assert (await stream.receive_some()).startswith(b"HTTP/1.1 413")
-        async with api.raw("POST /api/v1/runs HTTP/1.1\r\ntransfer-encoding: chunked") as stream:
+        async with api.raw("POST /api/v1/waits/w HTTP/1.1\r\ntransfer-encoding: chunked") as stream:
             await stream.send_all(megabyte * (MAX_BODY_BYTES // 2**20 + 1))
             assert (await stream.receive_some()).startswith(b"HTTP/1.1 413")
         # A client that sends everything before it reads still learns why.
-        status, message = error_of(await api.http.post("/api/v1/runs", content=b" " * 3 * MAX_BODY_BYTES))
+        status, message = error_of(await api.http.post("/api/v1/waits/w", content=b" " * 3 * MAX_BODY_BYTES))
         assert status == 413
         assert f"{MAX_BODY_BYTES:,}" in message
 

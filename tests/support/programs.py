@@ -10,6 +10,7 @@ from pathlib import Path
 DEBIAN_PACKAGES = {
     "bwrap": "bubblewrap",
     "initdb": "postgresql",
+    "nginx": "nginx",
     "pgbouncer": "pgbouncer",
 }
 
