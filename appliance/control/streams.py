@@ -32,7 +32,7 @@ class SessionStream:
         # The seq of the last frame given out. An unusable one gets a snapshot.
         self.cursor = after if after is not None and 0 <= after <= session.seq else None
         self._exit = contextlib.ExitStack()
-        self._follower = self._exit.enter_context(store.feed.follow(session.key, woken or Signal()))
+        self._follower = self._exit.enter_context(store.feed.follow(session, woken or Signal()))
         # Something may have been committed between the caller's read and the line above.
         self._must_read = True
         self._drafts_lost = True

@@ -38,6 +38,7 @@ class RequestOptions(TypedDict, total=False):
     output_schema: dict[str, Any] | type | None
     obligations: Sequence[Obligation | dict[str, str]] | None
     attachments: Sequence[Attachment | dict[str, Any]] | None
+    mcp: dict[str, dict[str, Any]] | None
     on_busy: OnBusy | str
     wait_timeout: float | None
 
@@ -75,6 +76,8 @@ def parse_request(identity: Identity, text: str, options: Mapping[str, Any]) -> 
         raise TooLarge(f"a request may have {requests.MAX_OBLIGATIONS} obligations")
     if request.attachments:
         check_attachments(request.attachments)
+    if request.mcp is not None:
+        _check_servers(identity, request.mcp)
     if request.workspace is None:
         return request
     if not identity.operator:
@@ -95,6 +98,21 @@ def host_folder(path: str | Path) -> str:
 def check_seconds(name: str, seconds: float) -> None:
     if math.isnan(seconds) or seconds < 0:
         raise InvalidRequest(f"{name} must be a number of seconds, 0 or more")
+
+
+def _check_servers(identity: Identity, servers: dict[str, Any]) -> None:
+    from appliance.tools.mcp import McpServer
+
+    if not identity.operator:
+        raise Forbidden("only the operator can choose MCP servers")
+    _check_json("mcp", servers)
+    for name, fields in servers.items():
+        if not isinstance(fields, dict):
+            raise InvalidRequest(f"mcp.{name[:100]} must be an object with `command` or `url`")
+        try:
+            _build(McpServer, fields, f"mcp.{name[:100]}", strict=True)
+        except ConfigurationError as error:
+            raise InvalidRequest(str(error)) from None
 
 
 def _check_json(name: str, value: dict[str, Any]) -> None:

@@ -111,6 +111,8 @@ class Request:
     output_schema: dict[str, Any] | None = None
     obligations: tuple[Obligation, ...] | None = None
     attachments: tuple[Attachment, ...] | None = None
+    # By name: MCP servers for this session, in place of any that an earlier request named.
+    mcp: dict[str, Any] | None = attrs.field(default=None, repr=False)
     on_busy: OnBusy = OnBusy.QUEUE
     # Seconds after which a wait of this run expires.
     wait_timeout: float | None = None

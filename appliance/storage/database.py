@@ -102,11 +102,11 @@ class Database(Protocol):
     def migrate(self) -> tuple[int, int]:
         """Create or upgrade the schema. Returns its version before and after."""
 
-    def announce(self) -> None:
-        """Hint to other processes that something was committed."""
+    def announce(self, payloads: list[str]) -> None:
+        """Tell other processes, if they can be told. An empty payload is a hint that something was committed."""
 
-    async def listen(self, hint: Callable[[], None]) -> None:
-        """Call `hint` when another process may have committed."""
+    async def listen(self, hear: Callable[[str], None]) -> None:
+        """Pass on what other processes announce."""
 
     def close(self) -> None: ...
 

@@ -11,7 +11,9 @@ from typing import Any
 from appliance.domain.events import DRAFT, Frame, event_frame, live_frame
 from appliance.domain.runs import RunState
 from appliance.storage.database import Connection
-from appliance.storage.rows import RunRow
+from appliance.storage.journal import replay
+from appliance.storage.relay import Relay
+from appliance.storage.rows import RunRow, SessionRow
 from appliance.storage.tasks import Signal
 from appliance.storage.transaction import Transaction
 
@@ -65,6 +67,8 @@ class Draft:
     def __exit__(self, *_: object) -> None:
         drafts = self._feed._drafts[self._run.session]
         drafts.remove(self)
+        if self.length and self._feed.relay.is_wanted(self._run.session):
+            self._feed.relay.end(self._run.session, self._frame(0, ""))
         if not drafts:
             del self._feed._drafts[self._run.session]
 
@@ -95,8 +99,11 @@ class Waiter:
 
 class Feed:
     def __init__(self) -> None:
-        self.committed = Signal()
+        self.unannounced = False
         self.hinted = Signal()
+        # There is a hint or a live frame for the other processes.
+        self.to_announce = Signal()
+        self.relay = Relay(self.to_announce)
         # Signals to set when runs become ready, deliveries become due, or other processes may have acted.
         self.on_ready: set[Signal] = set()
         self.on_deliverable: set[Signal] = set()
@@ -106,6 +113,8 @@ class Feed:
         # The owners of runs that were enqueued here and cannot have settled unheard, by run name.
         self.unsettled: dict[str, str] = {}
         self._followers: dict[int, set[Follower]] = {}
+        # Each followed session, with the highest seq that its followers have been offered.
+        self._followed: dict[int, tuple[SessionRow, int]] = {}
         self._waiters: dict[str, set[Waiter]] = {}
         self._drafts: dict[int, list[Draft]] = {}
 
@@ -113,31 +122,60 @@ class Feed:
     def is_followed(self) -> bool:
         return bool(self._followers)
 
-    def follow(self, session: int, woken: Signal) -> contextlib.AbstractContextManager[Follower]:
-        return _listed(self._followers, session, Follower(woken))
+    @contextlib.contextmanager
+    def follow(self, session: SessionRow, woken: Signal) -> Iterator[Follower]:
+        if session.key not in self._followers:
+            self._followed[session.key] = session, session.seq
+            self.relay.follow(session.key)
+        try:
+            with _listed(self._followers, session.key, Follower(woken)) as follower:
+                yield follower
+        finally:
+            if session.key not in self._followers:
+                del self._followed[session.key]
+                self.relay.forget(session.key)
 
     def follows(self, session: int) -> bool:
-        return session in self._followers
+        """Whether anybody does, in any process."""
+        return session in self._followers or self.relay.is_wanted(session)
 
     def show(self, session: int, frame: Frame) -> None:
-        for follower in self._followers.get(session, ()):
-            follower.offer(frame)
+        """A draft or a heartbeat."""
+        self._offer(session, frame)
+        if self.relay.is_wanted(session):
+            self.relay.send(session, frame)
+
+    def hear(self, payload: str) -> None:
+        """From another process: a hint if it is empty, and otherwise for the relay."""
+        if not payload:
+            self.hinted.set()
+            return
+        for session, frame in self.relay.hear(payload, self._followers):
+            if frame:
+                self._offer(session, frame)
+            else:
+                for draft in self._own_drafts(session):
+                    self.relay.send(session, draft)
 
     def watch(self, run_name: str) -> contextlib.AbstractContextManager[Waiter]:
         return _listed(self._waiters, run_name, Waiter())
 
     def drafts(self, session: int) -> list[Frame]:
+        return self._own_drafts(session) + self.relay.drafts(session)
+
+    def _own_drafts(self, session: int) -> list[Frame]:
         return [draft.so_far() for draft in self._drafts.get(session, ()) if draft.length]
 
     def publish(self, tx: Transaction) -> None:
         news = tx.news
         if news.events:
-            _set([self.committed, *self.on_commit])
+            self.unannounced = True
+            _set([self.to_announce, *self.on_commit])
         if self._followers:
             for session, seq, run_key, at, _, kind, patch in news.events:
                 if session in self._followers:
                     run = tx.runs[run_key]
-                    self.show(session, event_frame(run.session_id, seq, run.id, kind, at, patch))
+                    self._offer(session, event_frame(run.session_id, seq, run.id, kind, at, patch))
         if len(self.unsettled) < _REMEMBERED_RUNS:
             for run in news.enqueued:
                 self.unsettled[run.name] = run.principal
@@ -155,16 +193,25 @@ class Feed:
     async def catch_up(self, read: Callable[..., Awaitable[Any]]) -> None:
         self.unsettled.clear()
         _set(self.on_elsewhere)
+        self.relay.keep_up(list(self._followers))
         if not (self._followers or self._waiters):
             return
-        heads, settled = await read(_progress, list(self._followers), list(self._waiters))
-        for session, seq in heads:
-            for follower in self._followers.get(session, ()):
-                if seq > follower.head:
-                    follower.head = seq
-                    follower.woken.set()
+        news, settled = await read(_progress, dict(self._followed), list(self._waiters))
+        for session, head, frames in news:
+            for frame in frames:
+                self._offer(session, frame)
+            if frames and frames[-1].seq < head:
+                self.hinted.set()
         for (name,) in settled:
             self._wake_waiters(name, None)
+
+    def _offer(self, session: int, frame: Frame) -> None:
+        if followers := self._followers.get(session):
+            row, seq = self._followed[session]
+            if frame.seq and frame.seq > seq:
+                self._followed[session] = row, frame.seq
+            for follower in followers:
+                follower.offer(frame)
 
     def _wake_waiters(self, name: str, state: RunState | None) -> None:
         for waiter in self._waiters.get(name, ()):
@@ -172,10 +219,16 @@ class Feed:
             waiter.woken.set()
 
 
-def _progress(connection: Connection, sessions: list[int], runs: list[str]) -> tuple[list[Any], list[Any]]:
-    heads = "select key, seq from lingxi.sessions where key in (?*)"
+def _progress(
+    connection: Connection, followed: dict[int, tuple[SessionRow, int]], runs: list[str]
+) -> tuple[list[tuple[int, int, list[Frame]]], list[Any]]:
+    """New events, read once for all of a session's followers; and which of these runs have settled."""
+    heads = (
+        connection.query("select key, seq from lingxi.sessions where key in (?*)", list(followed)) if followed else []
+    )
+    news = [(key, head, replay(connection, *followed[key])) for key, head in heads if head > followed[key][1]]
     settled = "select name from lingxi.runs where name in (?*) and status not in ('queued', 'running')"
-    return connection.query(heads, sessions) if sessions else [], connection.query(settled, runs) if runs else []
+    return news, connection.query(settled, runs) if runs else []
 
 
 def _set(signals: Any) -> None:

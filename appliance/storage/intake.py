@@ -67,6 +67,8 @@ def enqueue(
         if request.on_busy is OnBusy.REPLACE:
             for earlier in reversed(unfinished_roots(tx, session, session.unfinished)):
                 endings.cancel(tx, earlier)
+        if request.mcp is not None:
+            session.mcp = request.mcp
         _create(tx, run, request, files)
         return current_state(tx, run)
 
@@ -171,7 +173,15 @@ def _message(run: RunRow, text: str, files: Sequence[StoredFile]) -> dict[str, A
 
 
 def _is_option(field: "attrs.Attribute[Any]", value: object) -> bool:
-    return value is not None and field.name not in ("text", "id", "session_id", "workspace", "on_busy", "attachments")
+    return value is not None and field.name not in (
+        "text",
+        "id",
+        "session_id",
+        "workspace",
+        "on_busy",
+        "attachments",
+        "mcp",
+    )
 
 
 def _join(driver: Any) -> AbstractContextManager[Connection]:

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator
 import psycopg
 import psycopg_pool
 import trio
+from psycopg import sql
 
+from appliance.domain.codec import to_json
 from appliance.domain.errors import ConfigurationError, Unavailable
 from appliance.storage import schema
 from appliance.storage.database import Access
-from appliance.storage.postgres_connection import CHANNEL, Driver, PostgresConnection
+from appliance.storage.postgres_connection import NOTIFY, Driver, PostgresConnection
 
 TOOL_CONNECTIONS = 12
 _POOL_SIZES = {Access.READ: 4, Access.WRITE: 1, Access.TOOL: TOOL_CONNECTIONS}
@@ -107,21 +109,25 @@ class Postgres:
             connection.commit()
             return versions
 
-    def announce(self) -> None:
-        with self.connect(Access.READ) as connection:
-            connection.query("select pg_notify(?, ?)::text", CHANNEL, self._origin)
+    def announce(self, payloads: list[str]) -> None:
+        if payloads:
+            # Numbered, because PostgreSQL drops a payload that repeats within a transaction.
+            signed = [f"{self._origin}{number} {payload}" for number, payload in enumerate(payloads)]
+            with self.connect(Access.READ) as connection:
+                connection.query(f"{NOTIFY}, jsonb_array_elements_text(?) payload", to_json(signed))
 
-    async def listen(self, hint: Callable[[], None]) -> None:
+    async def listen(self, hear: Callable[[str], None]) -> None:
         try:
             driver = await trio.to_thread.run_sync(self._open_listener, abandon_on_cancel=True)
             if driver is None:
                 return
             with contextlib.closing(driver):
-                hint()
+                hear("")
                 while True:
                     await trio.lowlevel.wait_readable(driver.fileno())
-                    if {notice.payload for notice in driver.notifies(timeout=0)} - {self._origin}:
-                        hint()
+                    for notice in driver.notifies(timeout=0):
+                        if not notice.payload.startswith(self._origin):
+                            hear(notice.payload.partition(" ")[2])
         except psycopg.OperationalError as error:
             raise Unavailable(f"lost the connection that listens for changes: {error}") from None
 
@@ -131,7 +137,8 @@ class Postgres:
             # A pooler would hand our LISTEN to somebody else. The poll does the work.
             driver.close()
             return None
-        driver.execute(f"listen {CHANNEL}")
+        [(channel,)] = driver.execute("select channel from lingxi.version").fetchall()
+        driver.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
         return driver
 
     def close(self) -> None:

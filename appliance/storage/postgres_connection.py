@@ -22,7 +22,8 @@ from appliance.domain.errors import Unavailable
 from appliance.storage import schema
 from appliance.storage.database import Access, Contended, Row, Table, ToolFailed, TransactionEnded
 
-CHANNEL = "lingxi"
+# Any role may LISTEN, and drafts travel this way, so the channel's name is a secret of the schema.
+NOTIFY = "select pg_notify(channel, payload)::text from lingxi.version"
 
 # A frozen process loses its locks well within a lease.
 _IDLE_LIMIT = "idle_in_transaction_session_timeout = '5s'"
@@ -281,4 +282,4 @@ def join_transaction(driver: psycopg.Connection[Any]) -> Iterator[PostgresConnec
     with driver.transaction():
         schema.require_current(connection, "postgresql")
         yield connection
-        connection.query("select pg_notify(?, '')::text", CHANNEL)
+        connection.query(f"{NOTIFY}, (select '' as payload) hint")

@@ -7,7 +7,7 @@ A copy of a row shares its values, so replace a value and never change one in pl
 import enum
 import random
 import time
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 import msgspec
@@ -72,6 +72,8 @@ class SessionRow(StoredRow):
     created_at: float
     updated_at: float
     workspace: str | None = None
+    # The settings of its own MCP servers. They may hold keys, so they are in no event.
+    mcp: dict[str, Any] | None = None
     # The column is the truth: an append updates only that.
     seq: int = 0
     status: SessionStatus = SessionStatus.IDLE

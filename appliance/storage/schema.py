@@ -22,8 +22,8 @@ MIGRATIONS = [
     Migration(
         oldest_code=1,
         sql="""
-create table lingxi.version (version integer not null, oldest_code integer not null);
-insert into lingxi.version values (0, 0);
+create table lingxi.version (version integer not null, oldest_code integer not null, channel text not null);
+insert into lingxi.version values (0, 0, {secret});
 
 create table lingxi.sessions (
     key {key},
@@ -131,8 +131,12 @@ create table lingxi.pages (
 VERSION = len(MIGRATIONS)
 
 _TYPES = {
-    "sqlite": {"{key}": "integer primary key", "{updated often}": "", "lingxi.": "lingxi_"},
-    "postgresql": {"{key}": "bigint primary key", "{updated often}": " with (fillfactor = 70)"},
+    "sqlite": {"{secret}": "''", "{key}": "integer primary key", "{updated often}": "", "lingxi.": "lingxi_"},
+    "postgresql": {
+        "{secret}": "'lingxi-' || gen_random_uuid()",
+        "{key}": "bigint primary key",
+        "{updated often}": " with (fillfactor = 70)",
+    },
 }
 _FIND_VERSION_TABLE = {
     "sqlite": "select 1 from sqlite_master where name = 'lingxi_version'",

@@ -224,16 +224,16 @@ class SQLite:
             connection.commit()
             return versions
 
-    def announce(self) -> None:
+    def announce(self, payloads: list[str]) -> None:
         """Other processes see the file change."""
 
-    async def listen(self, hint: Callable[[], None]) -> None:
+    async def listen(self, hear: Callable[[str], None]) -> None:
         with self.connect(Access.READ) as connection:
             seen: object = math.nan
             while True:
                 # Microseconds, from shared memory: less than the hop to a thread.
                 if seen != (seen := connection.query("pragma data_version")):
-                    hint()
+                    hear("")
                 await trio.sleep(_POLL_INTERVAL)
 
     def close(self) -> None:

@@ -33,6 +33,7 @@ class Store:
     def __init__(self, database: Database, receivers: tuple[str, ...]) -> None:
         self.database = database
         self.feed = Feed()
+        self.feed.relay.enabled = database.remote
         self._outcomes = Outcomes(self.feed)
         self._journal = Committer(database, receivers, self._outcomes)
         self._tools = self._journal.for_tools
@@ -116,10 +117,14 @@ class Store:
     async def _announce(self) -> None:
         """Coalesced, and after the commit: a notifying commit takes a lock on the whole cluster."""
         while True:
-            await self.feed.committed.wait()
+            await self.feed.to_announce.wait()
             with contextlib.suppress(Unavailable):
-                await trio.to_thread.run_sync(self.database.announce, abandon_on_cancel=True)
+                await trio.to_thread.run_sync(self.database.announce, self._announcements(), abandon_on_cancel=True)
             await trio.sleep(_HINT_INTERVAL)
+
+    def _announcements(self) -> list[str]:
+        hint, self.feed.unannounced = self.feed.unannounced, False
+        return self.feed.relay.take_payloads() + [""] * hint
 
     async def _poll(self) -> None:
         """Look for what other processes did: soon after a hint, and slowly without one."""
@@ -130,7 +135,7 @@ class Store:
             await trio.sleep(_HINT_INTERVAL)
 
     async def _listen(self) -> None:
-        await self.database.listen(self.feed.hinted.set)
+        await self.database.listen(self.feed.hear)
 
     def _close(self) -> None:
         committers = {self._journal, self._tools}
@@ -139,9 +144,9 @@ class Store:
         for committer in committers:
             committer.join(timeout=1)
         # A process that commits and leaves at once should not make the others wait for their poll.
-        if self.feed.committed.is_set and not self._outage:
+        if self.feed.unannounced and not self._outage:
             with contextlib.suppress(Unavailable):
-                self.database.announce()
+                self.database.announce([""])
         self.database.close()
 
 

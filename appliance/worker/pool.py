@@ -30,6 +30,7 @@ from appliance.worker.outputs import describe
 from appliance.worker.policy import Policy
 from appliance.worker.presence import Presence
 from appliance.worker.processors import Processor, process
+from appliance.worker.session_servers import SessionServers
 from appliance.worker.workshop import WorkshopSettings, explain, open_workshop
 
 DEFAULT_CONCURRENCY = 64
@@ -54,6 +55,7 @@ class Worker:
         self._concurrency = concurrency
         # By the run's key and fence.
         self._held: dict[tuple[int, int], tuple[Lease, trio.CancelScope]] = {}
+        self._session_servers = SessionServers(equipment.background)
         self._suspect: Lease | None = None
         self._woken = Signal()
         self._elsewhere = Signal()
@@ -156,11 +158,18 @@ class Worker:
             # A longer history may have images to load.
             conversation = reading() if len(history) <= _FRESH_HISTORY else await trio.to_thread.run_sync(reading)
             run = ActiveRun(self._equipment, lease, conversation)
-            with trio.CancelScope() as lease.reading:
-                if processor := self._processors.get(lease.run.kind):
-                    stop = await process(run, processor)
-                else:
-                    stop = await AgentLoop(run).run()
+            if lease.session.mcp and lease.run.operator:
+                async with self._session_servers.lend_to(run):
+                    stop = await self._take_steps(run)
+            else:
+                stop = await self._take_steps(run)
+
+    async def _take_steps(self, run: ActiveRun) -> Stop:
+        with trio.CancelScope() as run.lease.reading:
+            if processor := self._processors.get(run.lease.run.kind):
+                return await process(run, processor)
+            return await AgentLoop(run).run()
+        return Stop.STALE
 
     async def _fail(self, lease: Lease, crash: ExceptionGroup[Exception]) -> None:
         if isinstance(cause := crash.exceptions[0], InvalidRequest):

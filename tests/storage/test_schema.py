@@ -105,7 +105,7 @@ async def test_a_database_that_is_too_new_is_refused_untouched(database):
             pass
 
     assert contents() == before
-    assert query(database, f"select * from {version_table(database)}") == [(99, 98)]
+    assert query(database, f"select version, oldest_code from {version_table(database)}") == [(99, 98)]
 
 
 async def test_a_products_tables_may_have_the_same_names_as_ours(empty_database):
