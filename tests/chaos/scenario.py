@@ -1,7 +1,8 @@
 """One story that passes every commit point, and can be picked up wherever a fault left it.
 
 The run `main` uses a tool of each effect, runs out of budget, needs an approval, asks a question, overflows the
-model's window, is revised, fails, and is retried. The run `doomed` is cancelled while it waits for an approval.
+model's window, is revised, fails, and is retried. The run `team` delegates a task. The run `doomed` is
+cancelled while it waits for an approval, and then rewound.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ from unittest import mock
 
 import attrs
 
-from appliance import Budget, RunState, Status, Tool, ToolContext, WaitKind, tool
+from appliance import Budget, RunState, Status, Tenant, Tool, ToolContext, WaitKind, tool
 from appliance.control import courier
 from appliance.eval import Failure, Message, ModelError, ToolCall
 from appliance.storage import store
@@ -22,13 +23,19 @@ from tests.storage.journals import sound_records
 from tests.storage.notes import add_note, create_notes, read_notes
 from tests.support.runtime import ME, Runtime, open_runtime
 
-RUNS = ("main", "doomed")
-FIRST_BUDGET, RAISED_BUDGET = Budget(calls=2), Budget(calls=80)
+RAISED_BUDGET = Budget(calls=80)
+RUNS = {"main": Budget(calls=2), "team": RAISED_BUDGET, "doomed": Budget(calls=2)}
+_TASK = "team:helper"
 _CALLS = [
     *map(ToolCall, ("look", "add_note", "upsert", "mail", "pay")),
     ToolCall("ask", {"question": "To be answered?"}),
     ToolCall("ask", {"question": "To be revised?"}),
 ]
+_FIRST_REPLIES = {
+    "team": ToolCall("delegate", {"tasks": [{"id": "helper", "title": "Help", "brief": _TASK}]}),
+    _TASK: "Helped.",
+    "doomed": ToolCall("pay"),
+}
 _SUMMARY = "So far, so good."
 
 
@@ -49,19 +56,23 @@ class Scenario:
     async def play(self) -> None:
         options = {
             "tools": self._tools(),
+            "tenants": {ME.tenant_id: Tenant(tools=(*(call.name for call in _CALLS), "delegate"))},
             "data": self.folder,
-            "delivery": lambda d: self.trace.note("delivered", d.id),
+            "delivery": lambda delivery: self.trace.note("delivered", delivery.id),
         }
         with _short_waits():
             async with open_runtime(self.database, self._reply, **options) as runtime:
-                for run_id in RUNS:
+                for run_id, budget in RUNS.items():
                     if ("messages", f"{run_id}.0", "text", run_id) not in self.trace.of("acknowledged"):
-                        await runtime.send(run_id, id=run_id, budget=FIRST_BUDGET)
+                        await runtime.send(run_id, id=run_id, budget=budget)
                         self.trace.note("acknowledged", "messages", f"{run_id}.0", "text", run_id)
                     while (state := await runtime.settled(run_id)).status not in (Status.COMPLETED, Status.CANCELLED):
                         self.trace.note("acknowledged", *await self._attend(runtime, state))
                 for run_id in RUNS:
                     await runtime.until(lambda state: state.delivery == "delivered", run_id)
+                if not self.trace.of("previewed"):
+                    self.trace.note("previewed", (await runtime.control.preview_rewind(ME, "s", run_id="doomed")).id)
+                await runtime.control.rewind(ME, "s", *self.trace.of("previewed")[0], run_id="doomed")
 
     async def check_so_far(self) -> None:
         """What must hold at any moment that the scenario is not being played."""
@@ -71,19 +82,22 @@ class Scenario:
     async def check_the_end(self) -> None:
         async with open_runtime(self.database, data=self.folder) as runtime:
             records = await self._check_so_far(runtime)
-            main, doomed = [await runtime.state(run_id) for run_id in RUNS]
+            main, team, doomed = [await runtime.state(run_id) for run_id in RUNS]
             deliveries = [each for run_id in RUNS for each in await runtime.control.list_deliveries(ME, run_id)]
 
         assert (main.answer, main.outcome.goal, main.version) == ("Done.", "satisfied", 2)
-        assert doomed.status is Status.CANCELLED
-        assert [action["status"] for action in records["tool_calls"].values()] == ["succeeded"] * 6 + ["cancelled"] * 2
+        assert (team.answer, doomed.status) == ("Done.", Status.CANCELLED)
+        assert (records["runs"].keys() - RUNS, records["runs"][_TASK]["status"]) == ({_TASK}, "completed")
+        assert [(id,) for id in records["changes"]] == self.trace.of("previewed")
+        unfinished = {id: call["status"] for id, call in records["tool_calls"].items() if call["status"] != "succeeded"}
+        assert (len(records["tool_calls"]), unfinished) == (9, {"main.7.0": "cancelled", "doomed.1.0": "cancelled"})
         assert sum("keeps" in message for message in records["messages"].values()) == 1
         assert sorted(self.trace.of("external")) == [("mail", "main.4.0"), ("pay", "main.5.0")]
         assert len(set(self.trace.of("idempotent"))) == 1
         kinds = Counter(wait["kind"] for wait in records["waits"].values())
         assert (kinds["approval"], kinds["input"]) == (2, 2)
         assert kinds["budget"] >= 1
-        assert len(deliveries) == kinds.total() + 3, "one for each wait, the failure, the answer and the cancel"
+        assert len(deliveries) == kinds.total() + 4, "one for each wait, the failure, two answers and the cancel"
         assert {each.status for each in deliveries} == {"delivered"}
         assert list(dict.fromkeys(self.trace.of("delivered"))) == [(each.id,) for each in deliveries]
 
@@ -106,7 +120,7 @@ class Scenario:
 
         for run_id, usage in records["usage"].items():
             raised = any(wait["answer"] for wait in records["waits"].values() if _is_budget_wait(wait, run_id))
-            limit = RAISED_BUDGET if raised else FIRST_BUDGET
+            limit = RAISED_BUDGET if raised else RUNS.get(run_id, RAISED_BUDGET)
             attempts = self.trace.of("attempt").count((run_id,))
             assert max(attempts, usage["calls"]) <= limit.calls
             # An attempt in flight is booked when its run is recovered.
@@ -138,13 +152,15 @@ class Scenario:
         return "waits", wait.id, "status", "answered"
 
     def _reply(self, messages: list[Message]) -> ToolCall | str:
-        requests = [message.text for message in messages if message.text in RUNS]
+        requests = [message.text for message in messages if message.text in (*RUNS, _TASK)]
         self.trace.note("attempt", requests[-1] if requests else "main")
         if not requests:
             return _SUMMARY
-        if requests[-1] == "doomed":
-            self.trace.note("replied", "doomed.1")
-            return ToolCall("pay")
+        if requests[-1] != "main":
+            since = [message.text for message in messages].index(requests[-1])
+            turn = 1 + sum(message.role == "assistant" for message in messages[since:])
+            self.trace.note("replied", f"{requests[-1]}.{turn}")
+            return _FIRST_REPLIES[requests[-1]] if turn == 1 else "Done."
         done = max([int(message.call_id.split(".")[1]) for message in messages if message.call_id], default=0)
         if done == 6 and not any(_SUMMARY in message.text for message in messages):
             raise ModelError("Too long.", Failure.OVERFLOW)
@@ -156,20 +172,23 @@ class Scenario:
     def _tools(self) -> list[Tool]:
         trace = self.trace
 
+        def went_out(ctx: ToolContext) -> bool:
+            return any(action_id == ctx.action_id for _, action_id in trace.of("external"))
+
         @tool(effect="read")
         def look() -> str:
             return "Enough to be worth compacting. " * 900
 
-        @tool(effect="idempotent")
+        @tool(effect="idempotent", verify=lambda ctx: (ctx.action_key,) in trace.of("idempotent"))
         def upsert(ctx: ToolContext) -> None:
             trace.note("idempotent", ctx.action_key)
 
         # Its reconciler can see a mail that went out, and leaves any other case to a person.
-        @tool(reconcile=lambda ctx: ("mail", ctx.action_id) in trace.of("external") or None)
+        @tool(reconcile=lambda ctx: went_out(ctx) or None, verify=went_out)
         def mail(ctx: ToolContext) -> None:
             trace.note("external", "mail", ctx.action_id)
 
-        @tool(approval=True, preview=lambda: "Pays 5 euros.")
+        @tool(approval=True, preview=lambda: "Pays 5 euros.", verify=went_out)
         def pay(ctx: ToolContext) -> None:
             trace.note("external", "pay", ctx.action_id)
 

@@ -64,18 +64,23 @@ async def sound_records(runtime: Runtime, session_id: str = "s") -> State:
 
 
 def _check_moves(events: list[Json]) -> None:
-    """Every move is in the table, and only the run at the front of the session's queue is dispatched."""
+    """Every move is in the table, and of a session's requests only the first in its queue is dispatched."""
     statuses: dict[str, Status] = {}
     queue: list[str] = []
+    tasks = set()
     for event in events:
         for run_id, record in event["patch"].get("runs", {}).items():
             before = statuses.get(run_id)
             after = statuses[run_id] = Status(record.get("status", before))
-            if event["kind"] == "task_dispatched":
+            if record.get("parent"):
+                tasks.add(run_id)
+            if event["kind"] == "task_dispatched" and run_id not in tasks:
                 assert (before, queue[0]) == (Status.QUEUED, run_id), event
             if after is before:
                 continue
             assert after in (TRANSITIONS[before].values() if before else [Status.QUEUED]), (before, event)
+            if run_id in tasks:
+                continue
             if after in ENDED:
                 queue.remove(run_id)
             elif run_id not in queue:

@@ -8,10 +8,10 @@ import pytest
 import trio
 import trio.testing
 
-from appliance import ControlPlane, Identity, NotFound, Status, tool
+from appliance import ControlPlane, Identity, NotFound, Status, ToolContext, tool
 from appliance.eval import ToolCall
 from tests.storage.journals import heads_of, read_until
-from tests.support.runtime import BOSS, ME, open_runtime, turns
+from tests.support.runtime import BOSS, ME, Script, open_runtime, turns
 
 STRANGERS = {
     "a colleague": Identity(ME.tenant_id, "user-2"),
@@ -23,16 +23,18 @@ strangers = pytest.mark.parametrize("stranger", STRANGERS.values(), ids=STRANGER
 
 
 @tool(approval=True)
-def pay() -> str:
-    return "paid"
+def pay(ctx: ToolContext) -> None:
+    (ctx.workspace / "receipt.txt").write_text("paid")
 
 
 @pytest.fixture
 async def runtime(database):
-    """With a session, a run, a saved rule and an open wait, all mine."""
-    script = turns(ToolCall("pay"), ToolCall("ask", {"question": "More?"}))
+    """With a session, an artifact, a saved rule and an open wait, all mine."""
+    script = Script(ToolCall("pay"), "Done.", ToolCall("ask", {"question": "More?"}))
     async with open_runtime(database, script, tools=[pay]) as opened:
-        await opened.answer(await opened.run(), decision="approve", remember="session")
+        waiting = await opened.run(id="report", obligations=[{"artifact": "receipt.txt"}])
+        await opened.answer(waiting, decision="approve", remember="session")
+        await opened.run()
         yield opened
 
 
@@ -40,12 +42,16 @@ async def runtime(database):
 async def test_a_stranger_finds_nothing_and_changes_nothing(runtime, stranger):
     control = runtime.control
     heads, [wait], [rule] = await heads_of(runtime), await control.list_waits(ME), await control.list_rules(ME)
+    [artifact] = (await runtime.state("report")).artifacts
     by_run = ("read_run_state", "wait", "cancel", "retry", "list_deliveries", "retry_deliveries")
     refused = {
         **{name: functools.partial(getattr(control, name), stranger, "r") for name in by_run},
         "revise": lambda: control.revise(stranger, "r", "Mine now."),
         "answer": lambda: control.answer(stranger, wait.id, answer="Yes."),
         "read_wait": lambda: control.read_wait(stranger, wait.id),
+        "preview_rewind": lambda: control.preview_rewind(stranger, "s", run_id="r"),
+        "rewind": lambda: control.rewind(stranger, "s", "rewind-1-2-0", run_id="r"),
+        "open_artifact": lambda: control.open_artifact(stranger, artifact.id),
         "read_session": lambda: control.read_session(stranger, "s"),
         "follow": lambda: control.follow(stranger, "s", after=0).__aenter__(),
     }
