@@ -68,9 +68,7 @@ class Report:
             peers = [name for name in medians if name != OURS and name in rivals]
             if OURS in medians and peers:
                 best = (max if higher_is_better else min)(peers, key=medians.get)
-                yield Target(
-                    f"{figure}, times {best}'s", ours(figure) / medians[best], bound, higher_is_better
-                )
+                yield Target(f"{figure}, times {best}'s", ours(figure) / medians[best], bound, higher_is_better)
 
         yield from against_best(RATE, _RATE_TARGET[database], higher_is_better=True)
         yield from against_best(LATENCY, 0.5, rivals=[_LATENCY_RIVAL[database]])
@@ -82,6 +80,8 @@ class Report:
             yield Target("5,000 rounds, times 500", longer / long, 12)
         if restart := ours(RESTART_TIME):
             yield Target("kill -9 to continuing, seconds", restart, 0.7)
+        if slowdown := ours(workloads.BACKLOG_SLOWDOWN):
+            yield Target("claim with 100,000 queued or waiting, times", slowdown, 1.2)
 
 
 def _number(value: float) -> str:

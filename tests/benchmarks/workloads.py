@@ -22,6 +22,7 @@ LONG_TIME = "500 rounds s"
 LONG_SIZE = "500 rounds MB"
 LONGER_TIME = "5,000 rounds s"
 RESTART_TIME = "restart s"
+BACKLOG_SLOWDOWN = "claim with backlog, times"
 
 Figures = dict[str, float]
 
@@ -89,6 +90,13 @@ def restart_after_kill(trial: Trial) -> Figures:
     return {RESTART_TIME: seconds}
 
 
+def claim_with_backlog(trial: Trial) -> Figures:
+    # The peers' environment does not have this project.
+    from tests.benchmarks import backlog
+
+    return {BACKLOG_SLOWDOWN: backlog.slowdown(trial.url, trial.folder)}
+
+
 def _time_one_run(trial: Trial, rounds: int) -> tuple[float, int]:
     """Its seconds, and the bytes by which it grew the database."""
     load = Load(rounds, MESSAGE_BYTES)
@@ -108,7 +116,7 @@ def _time_one_run(trial: Trial, rounds: int) -> tuple[float, int]:
 class Workload(NamedTuple):
     measure: Callable[[Trial], Figures]
     contenders: tuple[str, ...]
-    # Too slow to repeat, and too far behind to enter a ratio.
+    # Too slow to repeat.
     measured_once: tuple[str, ...] = ()
 
     def runs_on(self, contender: str, database_kind: str) -> bool:
@@ -124,4 +132,5 @@ WORKLOADS = {
     "long-run": Workload(long_run, tuple(CONTENDERS), measured_once=("langgraph",)),
     "longer-run": Workload(longer_run, (OURS,)),
     "restart": Workload(restart_after_kill, (OURS,)),
+    "backlog": Workload(claim_with_backlog, (OURS,), measured_once=(OURS,)),
 }

@@ -48,9 +48,7 @@ with open_postgres() as cluster:
     print(cluster.admin_url, query(cluster.admin_url, "show data_directory")[0][0], sep="\\n", flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
 """
-    killed = subprocess.run(
-        [sys.executable, "-c", owner], cwd=pytestconfig.rootpath, capture_output=True, text=True
-    )
+    killed = subprocess.run([sys.executable, "-c", owner], cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     url, data = killed.stdout.splitlines()
     deadline = time.monotonic() + 30
