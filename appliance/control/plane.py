@@ -100,7 +100,7 @@ class ControlPlane:
                     # What it heard during the read may be older than the read.
                     if waiter.woken.is_set:
                         continue
-                with trio.move_on_at(deadline):
+                with trio.move_on_at(deadline) if timeout < math.inf else contextlib.nullcontext():
                     await waiter.woken.wait()
                 if waiter.state is not None:
                     return waiter.state

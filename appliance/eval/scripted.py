@@ -1,6 +1,5 @@
 """A model whose replies come from a function of the conversation."""
 
-import inspect
 from collections.abc import Awaitable, Callable, Sequence
 
 from appliance.domain.messages import Message, ToolCall
@@ -40,7 +39,7 @@ class ScriptedModel:
 
     async def generate(self, prompt: Prompt, on_text: Callable[[str], None]) -> Reply:
         line = self._script(list(prompt.messages))
-        if inspect.isawaitable(line):
+        if isinstance(line, Awaitable):
             line = await line
         reply = line if isinstance(line, Reply) else _reply(line, prompt)
         if reply.text:

@@ -173,7 +173,7 @@ class Committer:
                 self._outcomes.fail(batch, error)
             return False
         if committed is not None:
-            self._pass_on(batch, committed)
+            self._pass_on(batch, committed, backlog)
         elif batch:
             backlog.appendleft(batch)
         return committed is not None
@@ -182,7 +182,8 @@ class Committer:
         """Writes that are dealt with leave `batch`. Returns None if the rest must be replayed."""
         if not self._run_tools(connection, batch, backlog):
             return None
-        connection.begin_next = self._access is Access.TOOL and not self._queue.empty()
+        if self._access is Access.TOOL:
+            connection.next_tool_timeout = batch[0].tool_timeout if batch[0].then or not self._queue.empty() else None
         if self._database.remote and len(batch) == 1 and batch[0].trust_view and (view := batch[0].view):
             try:
                 tx = Transaction(connection, self._receivers)
@@ -258,7 +259,7 @@ class Committer:
         commit(tx.connection, batch)
         return tx
 
-    def _pass_on(self, batch: Batch, committed: Transaction) -> None:
+    def _pass_on(self, batch: Batch, committed: Transaction, backlog: deque[Batch]) -> None:
         finished: Batch = []
         following: Batch = []
         for write in batch:
@@ -269,7 +270,10 @@ class Committer:
         more_coming = (bool(following) and not finished) or (self._access is Access.TOOL and not self._queue.empty())
         self._outcomes.add(finished, committed, more_coming=more_coming)
         for write in following:
-            self.for_tools._queue.put(write)
+            if self._access is Access.TOOL:
+                backlog.append([write])
+            else:
+                self.for_tools._queue.put(write)
 
 
 def _caused_by(error: Exception, cause: BaseException) -> Exception:

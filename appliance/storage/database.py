@@ -50,8 +50,8 @@ class Table:
 class Connection(Protocol):
     """Writes may be held back to travel with the next query or the commit, so their errors surface there."""
 
-    # Another tool is waiting, so its transaction may be begun in the round trip of this one's commit.
-    begin_next: bool
+    # Set if a tool comes next, so that its transaction is begun in the round trip of this one's commit.
+    next_tool_timeout: float | None
 
     @property
     def in_transaction(self) -> bool: ...

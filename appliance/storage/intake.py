@@ -26,6 +26,8 @@ from appliance.storage.transaction import Transaction
 from appliance.storage.writes import Point, Write
 
 _JOIN_ATTEMPTS = 3
+# The fields of a request that its run's record holds.
+_RECORDED = ("agent_id", "kind", "permission", "budget", "metadata", "output_schema", "obligations", "wait_timeout")
 
 
 def enqueue(
@@ -149,7 +151,7 @@ def _check_session(session: SessionRow, identity: Identity, request: Request) ->
 
 
 def _create(tx: Transaction, run: RunRow, request: Request, files: Sequence[StoredFile]) -> None:
-    record = attrs.asdict(request, recurse=False, filter=_is_option)
+    record = {name: value for name in _RECORDED if (value := getattr(request, name)) is not None}
     record_creation(tx, run, record, request.text, files)
     line_up(tx, run)
     tx.news.enqueued.append(run)
@@ -170,18 +172,6 @@ def record_creation(
 
 def _message(run: RunRow, text: str, files: Sequence[StoredFile]) -> dict[str, Any]:
     return {"run_id": run.id, "role": "user", "text": text} | ({"attachments": files} if files else {})
-
-
-def _is_option(field: "attrs.Attribute[Any]", value: object) -> bool:
-    return value is not None and field.name not in (
-        "text",
-        "id",
-        "session_id",
-        "workspace",
-        "on_busy",
-        "attachments",
-        "mcp",
-    )
 
 
 def _join(driver: Any) -> AbstractContextManager[Connection]:

@@ -123,11 +123,10 @@ class Lease:
             run = write.value[0]
             if run.superseded_step != step - 1 and run.status is Status.RUNNING:
                 self._adopt(write)
-                write.point, write.apply, write.view = Point.TRANSACTION, apply, write.value
-                write.tool, write.tool_timeout = run_tool, timeout
+                write.point, write.apply, write.view, write.tool = Point.TRANSACTION, apply, write.value, run_tool
 
         write = self._next_step(Point.INTENT, intent, unless_stale=True)
-        write.then = after_intent
+        write.then, write.tool_timeout = after_intent, timeout
         await self.store.transact(write)
         self._adopt(write)
         return self._applied() and write.tool is not None

@@ -36,7 +36,7 @@ _PLANS = [
 _SETTINGS = {
     Access.READ: ["lock_timeout = '5s'", "idle_in_transaction_session_timeout = '30s'"],
     Access.WRITE: ["synchronous_commit = on", "lock_timeout = '50ms'", _IDLE_LIMIT],
-    Access.TOOL: ["synchronous_commit = on", "lock_timeout = '10s'"],
+    Access.TOOL: ["synchronous_commit = on", "lock_timeout = '10s'", _IDLE_LIMIT],
 }
 _BEGIN = {
     Access.READ: "begin isolation level repeatable read read only",
@@ -123,16 +123,15 @@ class PostgresConnection:
         self._escape = pq.Escaping(driver.pgconn).escape_literal
         self._loader = Transformer()
         # Only the shared committer must never wait for a row.
-        self._access = access
         self._waits = access is not Access.WRITE
         self._prepared: dict[str, bytes] | None = {} if direct else None
         local = [] if direct else [f"set local {setting}" for setting in _SETTINGS[access]]
         self._begin = ";".join([_BEGIN[access], *local]).encode()
         self._held: list[bytes] = []
-        # The timeout of the latest tool, and of the one that a transaction has been begun for.
-        self._tool_timeout = 0.0
+        # The timeout of the tool that a transaction has been begun for.
         self._guarded_for: float | None = None
-        self.begin_next = False
+        self._after_tool = False
+        self.next_tool_timeout: float | None = None
         self.revoked = False
 
     @property
@@ -161,15 +160,16 @@ class PostgresConnection:
         return float(self.query("select extract(epoch from clock_timestamp())::float8")[0][0])
 
     def commit(self) -> None:
-        if self.begin_next:
-            self._send(b";".join([b"commit", self._begin, _idle_limit(self._tool_timeout), _OPEN_GUARD]))
-            self._guarded_for = self._tool_timeout
-        else:
-            self._send(b"commit")
+        # The transaction was begun for a tool, and served something else.
+        ending = [b"commit"] if self._guarded_for is None else [b"close lingxi_guard;commit"]
+        if (timeout := self.next_tool_timeout) is not None:
+            ending += [self._begin, _idle_limit(timeout), _OPEN_GUARD]
+        self._send(b";".join(ending))
+        self._guarded_for, self._after_tool = timeout, False
 
     def rollback(self) -> None:
         self._held.clear()
-        self._guarded_for = None
+        self._guarded_for, self._after_tool = None, False
         if self.revoked:
             self._driver.close()
         elif self.in_transaction:
@@ -181,7 +181,7 @@ class PostgresConnection:
     def run_tool(self, tool: Callable[[Any], None], timeout: float) -> None:
         driver = self._driver
         assert isinstance(driver, Driver)
-        guarded_for, self._guarded_for, self._tool_timeout = self._guarded_for, None, timeout
+        guarded_for, self._guarded_for = self._guarded_for, None
         if guarded_for is None:
             self._send(b";".join([_idle_limit(timeout), _OPEN_GUARD]))
         elif guarded_for != timeout:
@@ -207,10 +207,11 @@ class PostgresConnection:
                 raise _passing(error) or error from None
             raise ToolFailed from TransactionEnded() if _GUARD in str(error) else error
         self._held.append(_CLOSE_GUARD)
+        self._after_tool = True
 
     def start_over(self) -> None:
         self._held.clear()
-        if self._access is not Access.TOOL:
+        if not self._after_tool:
             self.rollback()
             self.begin()
             return

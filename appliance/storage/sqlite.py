@@ -54,7 +54,7 @@ class SQLiteConnection:
         self._cursor = sqlite3.Cursor(driver)
         # The comment keeps a tool's statements from being served, unchecked, from the statement cache.
         self._begin = "begin -- lingxi" if access is Access.READ else "begin immediate -- lingxi"
-        self.begin_next = False
+        self.next_tool_timeout: float | None = None
 
     @property
     def in_transaction(self) -> bool:

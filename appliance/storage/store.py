@@ -44,10 +44,12 @@ class Store:
 
     async def write(self, write: Write[T], patience: float = PATIENCE) -> T:
         """Commit an operation. It is sent again if its fate is unknown, so it must be idempotent."""
+        # An intent with no other to share a commit goes straight to its tool's thread, which saves a hand-over.
+        committer = self._tools if write.then and self._tools_in_flight == 1 else self._journal
         backoff = None
         while True:
             try:
-                value = await self._journal.submit(write)
+                value = await committer.submit(write)
             except Unavailable as error:
                 if write.tool:
                     raise

@@ -111,6 +111,8 @@ class AgentLoop:
             reply = Reply(reply.text or "(cut off)", (), reply.tokens)
         model = answered.model.profile.name
         details = {"model": model, "tokens": reply.tokens, "kit": run.kit.size, "duration_ms": answered.duration_ms}
+        if window := answered.model.profile.context_window:
+            details["context_window"] = window
         patch = conversation.add_reply(reply, details)
         run.lease.stage(run.progress(answered.settlement(Kind.MESSAGE_SENT, conversation.turn, patch)))
         self._unusable = self._unusable + 1 if problem else 0

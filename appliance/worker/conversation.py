@@ -17,7 +17,7 @@ from appliance.domain.codec import to_json, well_formed
 from appliance.domain.errors import Corrupt
 from appliance.domain.events import Event, Kind, State, apply_patch, empty_state, receipt_event
 from appliance.domain.messages import Image, Message, Reasoning, StoredFile, ToolCall
-from appliance.domain.requests import Request, nested_too_deeply
+from appliance.domain.requests import MAX_JSON_DEPTH, Request, nested_too_deeply
 from appliance.domain.teams import Review
 from appliance.domain.waits import Wait, WaitStatus
 from appliance.models.model import Reply
@@ -29,6 +29,7 @@ from appliance.storage.rows import RunRow
 _FRAMING = 8
 # Providers scale an image down to about 1,600 tokens.
 IMAGE_SIZE = 5000
+_TOO_DEEP = "(nested too deeply)"
 
 
 def size_of(text: str) -> int:
@@ -274,6 +275,10 @@ def _fold(entries: list[Entry]) -> tuple[State, list[tuple[str, Entry]]]:
 
 def _as_stored(arguments: dict[str, Any] | str) -> dict[str, Any] | str:
     """What the journal will give back, so that a call is the same before and after a restart."""
-    if nested_too_deeply(arguments):
-        return "(nested too deeply)"
-    return msgspec.json.decode(to_json(arguments))  # type: ignore[no-any-return]
+    try:
+        text = to_json(arguments)
+    except RecursionError:
+        return _TOO_DEEP
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH and nested_too_deeply(arguments):
+        return _TOO_DEEP
+    return msgspec.json.decode(text)  # type: ignore[no-any-return]
