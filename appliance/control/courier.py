@@ -1,5 +1,6 @@
 """Carries the outbox to one receiver. Each receiver has its own courier, so none holds up another."""
 
+import contextlib
 import functools
 import math
 import random
@@ -14,6 +15,7 @@ from appliance.domain.deliveries import Delivery
 from appliance.domain.errors import positive
 from appliance.domain.logs import log
 from appliance.storage import outbox
+from appliance.storage.database import Gone
 from appliance.storage.outbox import Dispatch
 from appliance.storage.store import Store
 from appliance.storage.tasks import Signal, supervise
@@ -89,7 +91,7 @@ class Courier:
             if error and retry_in is None:
                 log.warning("a delivery failed", receiver=self._name, run=dispatch.delivery.run.id, cause=error)
             conclude = functools.partial(outbox.conclude, dispatch=dispatch, error=error, retry_in=retry_in)
-            await self._store.write(Write(Point.DELIVERED, conclude, dispatch.run), math.inf)
+            await self._write(Write(Point.DELIVERED, conclude, dispatch.run))
         finally:
             self._in_flight -= 1
             self._woken.set()
@@ -111,4 +113,8 @@ class Courier:
         while True:
             await trio.sleep(_LEASE / 3)
             extend = functools.partial(outbox.extend, dispatch=dispatch, lease=_LEASE)
-            await self._store.write(Write(Point.UPKEEP, extend), math.inf)
+            await self._write(Write(Point.UPKEEP, extend))
+
+    async def _write(self, write: Write[None]) -> None:
+        with contextlib.suppress(Gone):
+            await self._store.write(write, math.inf)

@@ -27,7 +27,6 @@ class Folders:
         self.homes_root = homes_root
         # What no agent may see, even inside its own workspace.
         self.private = (homes_root, *private)
-        self.blobs = Blobs(homes_root / ".artifacts")
         self._checkpoints = OrderedDict[Path, "Checkpoints"]()
         self._turns = weakref.WeakValueDictionary[Path, trio.Semaphore]()
 
@@ -40,6 +39,16 @@ class Folders:
             self.homes_root.mkdir(mode=0o700, parents=True, exist_ok=True)
             home.mkdir(mode=0o700, exist_ok=True)
         return home
+
+    def blobs_of(self, tenant_id: str, session_id: str) -> Blobs:
+        """Each session has its own, so that they can go with it."""
+        return Blobs(self.homes_root / ".artifacts" / digest(tenant_id, session_id))
+
+    def release_home(self, session: SessionRow) -> list[Path]:
+        """Forget a deleted session's home. Returns what to remove."""
+        home = self.path(session)
+        self._checkpoints.pop(home, None)
+        return [home, self._store_of(home), self._store_of(home).with_suffix(".lock")]
 
     def files(self, folder: Path, scopes: Sequence[str] | None = None) -> "Workspace":
         from appliance.sandbox.files import Workspace

@@ -107,8 +107,22 @@ class WaitAnswer(Answer):
 
 
 @attrs.frozen
-class SessionQuery:
+class SessionSearch(Page):
+    search: str = ""
+
+
+@attrs.frozen
+class SessionId:
     session_id: str
+
+
+@attrs.frozen
+class SessionTitle(SessionId):
+    title: str
+
+
+@attrs.frozen
+class SessionQuery(SessionId):
     before: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
 
@@ -190,9 +204,28 @@ async def answer_wait(control: ControlPlane, identity: Identity, given: WaitAnsw
 
 
 @operation("sessions.list", "GET", "/sessions")
-async def list_sessions(control: ControlPlane, identity: Identity, given: Page) -> list[SessionSummary]:
-    """The sessions, the most recently active first."""
-    return await control.list_sessions(identity, given.limit, given.offset)
+async def list_sessions(control: ControlPlane, identity: Identity, given: SessionSearch) -> list[SessionSummary]:
+    """The sessions, the most recently active first. Every word of `search` must be in the title or the id."""
+    return await control.list_sessions(identity, given.limit, given.offset, given.search)
+
+
+@operation("sessions.rename", "POST", "/sessions/{session_id}/rename")
+async def rename_session(control: ControlPlane, identity: Identity, given: SessionTitle) -> SessionSummary:
+    """Give a session another title."""
+    return await control.rename_session(identity, given.session_id, given.title)
+
+
+@operation("sessions.delete", "DELETE", "/sessions/{session_id}")
+async def delete_session(control: ControlPlane, identity: Identity, given: SessionId) -> Nothing:
+    """Cancel what a session is running, and remove all of it. A host folder is left alone."""
+    await control.delete_session(identity, given.session_id)
+    return Nothing()
+
+
+@operation("agents.list", "GET", "/agents")
+async def list_agents(control: ControlPlane, identity: Identity, given: Nothing) -> list[str]:
+    """The names that `agent_id` can have."""
+    return control.list_agents()
 
 
 @operation("sessions.read", "GET", "/sessions/{session_id}")

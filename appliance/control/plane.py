@@ -15,22 +15,23 @@ import trio
 from appliance.control import rewinding
 from appliance.control.attachments import store_attachments
 from appliance.control.courier import Courier, Receiver, Retries, callback_receiver
+from appliance.control.erasure import erase_files
 from appliance.control.folders import Folders
 from appliance.control.streams import AllSessionsStream, SessionStream
 from appliance.control.validation import RequestOptions, check_seconds, host_folder, parse, parse_request
 from appliance.control.webhooks import Webhook, WebhookSender
-from appliance.domain.agents import Agent, Roster, Tenant
+from appliance.domain.agents import DEFAULT_AGENT, Agent, Roster, Tenant
 from appliance.domain.deliveries import Delivery, DeliveryState
-from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest
+from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest, NotFound
 from appliance.domain.events import Frame
 from appliance.domain.outcomes import Artifact
 from appliance.domain.requests import Identity, check_id, check_text, is_id
 from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
-from appliance.domain.sessions import SessionSummary
+from appliance.domain.sessions import SessionSummary, title_from
 from appliance.domain.teams import Role
 from appliance.domain.waits import Answer, Rule, Wait, check_answer
-from appliance.storage import answers, endings, intake, journal, outbox, products, rules, states
+from appliance.storage import answers, endings, intake, journal, outbox, products, rules, sessions, states
 from appliance.storage.database import sqlite_path
 from appliance.storage.rows import RunRow, name_of
 from appliance.storage.store import POLL_INTERVAL, Store, open_store
@@ -74,7 +75,10 @@ class ControlPlane:
         self.setup.roster.terms(identity, request.agent_id).check(request.permission, request.budget)
         files = []
         if request.attachments:
-            files = await trio.to_thread.run_sync(store_attachments, self.setup.folders.blobs, request.attachments)
+            run_id, session_id = intake.ids_of(request)
+            blobs = self.setup.folders.blobs_of(identity.tenant_id, session_id)
+            files = await trio.to_thread.run_sync(store_attachments, blobs, request.attachments)
+            request = attrs.evolve(request, id=run_id)
         workspace = self._workspace if identity.operator else None
         return await self._store.write(intake.enqueue(identity, request, workspace, files))
 
@@ -147,10 +151,34 @@ class ControlPlane:
         """The open waits, oldest first."""
         return await self._store.read(states.list_waits, identity, *_page(limit, offset))
 
-    async def list_sessions(self, identity: Identity, limit: int = 100, offset: int = 0) -> list[SessionSummary]:
-        """The most recently active first."""
-        sessions = await self._store.read(states.list_sessions, identity, *_page(limit, offset))
-        return [states.summary(session) for session in sessions]
+    async def list_sessions(
+        self, identity: Identity, limit: int = 100, offset: int = 0, search: str = ""
+    ) -> list[SessionSummary]:
+        """The most recently active first. Every word of `search` must be in the title or the id."""
+        found = await self._store.read(sessions.list_sessions, identity, *_page(limit, offset), title_from(search, 400))
+        return [states.summary(session) for session in found]
+
+    async def rename_session(self, identity: Identity, session_id: str, title: str) -> SessionSummary:
+        check_text("title", title := title_from(title, 200))
+        run = (await self._store.read(states.find_session, identity, session_id)).latest_key
+        return await self._store.write(
+            Write(Point.UPKEEP, lambda tx: states.summary(sessions.rename(tx, run, title)), run)
+        )
+
+    async def delete_session(self, identity: Identity, session_id: str) -> None:
+        """Cancel what it is running, and remove its journal, artifacts and home. A host folder is left alone."""
+        session = await self._store.read(states.find_session, identity, session_id)
+        run = session.latest_key
+        await self._store.write(
+            Write(Point.CANCEL, lambda tx: sessions.cancel_all(tx, tx.session_of(tx.run(run))), run)
+        )
+        # Files first: after a crash the session is still there to be deleted again.
+        await erase_files(self.setup.folders, session)
+        with contextlib.suppress(NotFound):
+            await self._store.write(Write(Point.UPKEEP, lambda tx: sessions.delete(tx, run), run))
+
+    def list_agents(self) -> list[str]:
+        return sorted({DEFAULT_AGENT, *self.setup.roster.agents})
 
     async def read_session(self, identity: Identity, session_id: str, before: int | None = None) -> Frame:
         """A snapshot of the open and recent records. Its `before` leads to the page of older ones."""
@@ -175,8 +203,9 @@ class ControlPlane:
 
     async def open_artifact(self, identity: Identity, artifact_id: str) -> tuple[Artifact, BinaryIO]:
         """An artifact and its bytes, checked against its size and SHA-256. The caller closes the file."""
-        artifact = await self._store.read(products.find_artifact, identity, artifact_id)
-        return artifact, await trio.to_thread.run_sync(self.setup.folders.blobs.open, artifact.sha256, artifact.size)
+        artifact, session_id = await self._store.read(products.find_artifact, identity, artifact_id)
+        blobs = self.setup.folders.blobs_of(identity.tenant_id, session_id)
+        return artifact, await trio.to_thread.run_sync(blobs.open, artifact.sha256, artifact.size)
 
     async def preview_rewind(self, identity: Identity, session_id: str, **point: Any) -> Rewind:
         """What going back to before a `run_id` (or a `turn` of it), or to `undo` a rewind, would do."""

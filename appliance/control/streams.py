@@ -6,11 +6,13 @@ from typing import Self
 
 import trio
 
-from appliance.domain.events import Frame
+from appliance.domain.errors import NotFound
+from appliance.domain.events import Frame, deletion_frame
 from appliance.domain.requests import Identity
 from appliance.domain.sessions import SessionStatus
-from appliance.storage import journal, states
-from appliance.storage.rows import SessionRow
+from appliance.storage import journal
+from appliance.storage.rows import DELETED, SessionRow
+from appliance.storage.sessions import changed_since
 from appliance.storage.store import Store
 from appliance.storage.tasks import Signal
 
@@ -36,6 +38,7 @@ class SessionStream:
         # Something may have been committed between the caller's read and the line above.
         self._must_read = True
         self._drafts_lost = True
+        self.ended = False
 
     def close(self) -> None:
         self._exit.close()
@@ -46,10 +49,22 @@ class SessionStream:
     async def __anext__(self) -> list[Frame]:
         """Everything that is pending, so that it can go out in one write. Cancelling loses nothing."""
         while not (frames := await self.pending()):
+            if self.ended:
+                raise StopAsyncIteration
             await self._follower.woken.wait()
         return frames
 
     async def pending(self) -> list[Frame]:
+        if self._follower.deleted:
+            told, self.ended = self.ended, True
+            return [] if told else [deletion_frame(self._session.id)]
+        try:
+            return await self._next_frames()
+        except NotFound:
+            self._follower.deleted = True
+            return await self.pending()
+
+    async def _next_frames(self) -> list[Frame]:
         if self.cursor is None:
             snapshot = await self._store.read(journal.snapshot, self._identity, self._session.id)
             self.cursor, self._must_read = snapshot.seq, False
@@ -95,6 +110,7 @@ class AllSessionsStream:
         self._streams: dict[int, SessionStream] = {}
         # Idle sessions are not followed, and their cursors let them resume without a new snapshot.
         self._cursors: dict[int, int] = {}
+        self._deletions: list[Frame] = []
         self._since = 0.0
         self._next_discovery = 0.0
         self._changed.set()
@@ -115,6 +131,9 @@ class AllSessionsStream:
         while True:
             if self._changed.is_set and trio.current_time() >= self._next_discovery:
                 await self._discover()
+            if self._deletions:
+                frames, self._deletions = self._deletions, []
+                return frames
             for key, stream in list(self._streams.items()):
                 if frames := await stream.pending():
                     # To the back, so that a busy session cannot starve the others.
@@ -127,13 +146,21 @@ class AllSessionsStream:
         await self._changed.wait()
         started = time.time()
         limit = _MOST_DISCOVERED if self._since else FIRST_SESSIONS
-        sessions = await self._store.read(states.list_sessions, self._identity, limit, since=self._since)
+        first = not self._since
+        sessions = await self._store.read(changed_since, self._identity, self._since, limit)
         self._since = started - _CLOCK_SLACK
         # However many sessions are active, looking for them takes a tenth of the time at most.
         self._next_discovery = trio.current_time() + max(_DISCOVERY_INTERVAL, 10 * (time.time() - started))
         for session in reversed(sessions):
             idle = session.status is SessionStatus.IDLE
-            if (stream := self._streams.get(session.key)) is None:
+            if session.seq == DELETED:
+                stream = self._streams.pop(session.key, None)
+                if not (first or self._cursors.get(session.key) == DELETED or (stream and stream.ended)):
+                    self._deletions.append(deletion_frame(session.id))
+                if stream:
+                    stream.close()
+                self._cursors[session.key] = DELETED
+            elif (stream := self._streams.get(session.key)) is None:
                 if (cursor := self._cursors.pop(session.key, None)) == session.seq and idle:
                     self._cursors[session.key] = session.seq
                 else:

@@ -85,6 +85,12 @@ def live_frame(kind: str, session_id: str, run_id: str, **fields: object) -> Fra
     return Frame(kind, session_id, None, to_json({"kind": kind, "session_id": session_id, "run_id": run_id} | fields))
 
 
+def deletion_frame(session_id: str) -> Frame:
+    """The last frame of a session. Its journal is gone, so it has no seq."""
+    data = {"kind": Kind.SESSION_STATUS_CHANGED, "session_id": session_id, "patch": {"session": {session_id: None}}}
+    return Frame(Kind.SESSION_STATUS_CHANGED, session_id, None, to_json(data))
+
+
 def receipt_event(action_id: str, turn: int, receipt: Receipt, permission: Evaluation | None = None) -> Event:
     record: dict[str, object] = {"status": receipt.status, "output": receipt.output, "duration_ms": receipt.duration_ms}
     if receipt.confirmed:

@@ -1,10 +1,14 @@
 """A session: one journal, and root runs in strict order."""
 
 import enum
+import re
 
 import attrs
 
+from appliance.domain.codec import well_formed
+
 MAX_UNFINISHED_RUNS = 100_000
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class SessionStatus(enum.StrEnum):
@@ -32,6 +36,7 @@ class SessionSummary:
     updated_at: str
 
 
-def title_from(text: str) -> str:
-    title = " ".join(text[:400].split())
-    return title if len(title) <= 80 else title[:79] + "…"
+def title_from(text: str, length: int = 80) -> str:
+    """One line of printable text."""
+    title = " ".join(_CONTROLS.sub(" ", well_formed(text[:400])).split())
+    return title if len(title) <= length else title[: length - 1] + "…"

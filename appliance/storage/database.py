@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import attrs
 
-from appliance.domain.errors import ConfigurationError, Unavailable
+from appliance.domain.errors import ConfigurationError, NotFound, Unavailable
 
 Row = tuple[Any, ...]
 
@@ -23,6 +23,10 @@ class Contended(Unavailable):
 
 class Locked(Contended):
     """A row was passed over because it is locked. The transaction is still good."""
+
+
+class Gone(NotFound, Locked):
+    """The row went with its session. Unlike a locked one, it is not worth another try."""
 
 
 class ToolFailed(Exception):

@@ -13,7 +13,7 @@ from appliance.domain.runs import RunState
 from appliance.storage.database import Connection
 from appliance.storage.journal import replay
 from appliance.storage.relay import Relay
-from appliance.storage.rows import RunRow, SessionRow
+from appliance.storage.rows import DELETED, RunRow, SessionRow
 from appliance.storage.tasks import Signal
 from appliance.storage.transaction import Transaction
 
@@ -31,6 +31,7 @@ class Follower:
         self.head = 0
         # Drafts were dropped, so the client needs them whole again.
         self.overflowed = False
+        self.deleted = False
         self._frames: list[Frame] = []
         self._size = 0
 
@@ -168,7 +169,7 @@ class Feed:
 
     def publish(self, tx: Transaction) -> None:
         news = tx.news
-        if news.events:
+        if news.events or news.deleted:
             self.unannounced = True
             _set([self.to_announce, *self.on_commit])
         if self._followers:
@@ -182,6 +183,8 @@ class Feed:
         for name, state in news.settled.items():
             self.unsettled.pop(name, None)
             self._wake_waiters(name, state)
+        for deleted in news.deleted:
+            self._end_following(deleted.key)
         for run in news.interrupted:
             for interrupt in self.on_interrupt:
                 interrupt(run)
@@ -200,9 +203,11 @@ class Feed:
         for session, head, frames in news:
             for frame in frames:
                 self._offer(session, frame)
-            if frames and frames[-1].seq < head:
+            if head == DELETED:
+                self._end_following(session)
+            elif frames and frames[-1].seq < head:
                 self.hinted.set()
-        for (name,) in settled:
+        for name in settled:
             self._wake_waiters(name, None)
 
     def _offer(self, session: int, frame: Frame) -> None:
@@ -213,6 +218,11 @@ class Feed:
             for follower in followers:
                 follower.offer(frame)
 
+    def _end_following(self, session: int) -> None:
+        for follower in self._followers.get(session, ()):
+            follower.deleted = True
+            follower.woken.set()
+
     def _wake_waiters(self, name: str, state: RunState | None) -> None:
         for waiter in self._waiters.get(name, ()):
             waiter.state = state
@@ -221,14 +231,14 @@ class Feed:
 
 def _progress(
     connection: Connection, followed: dict[int, tuple[SessionRow, int]], runs: list[str]
-) -> tuple[list[tuple[int, int, list[Frame]]], list[Any]]:
+) -> tuple[list[tuple[int, int, list[Frame]]], set[str]]:
     """New events, read once for all of a session's followers; and which of these runs have settled."""
     heads = (
         connection.query("select key, seq from lingxi.sessions where key in (?*)", list(followed)) if followed else []
     )
-    news = [(key, head, replay(connection, *followed[key])) for key, head in heads if head > followed[key][1]]
-    settled = "select name from lingxi.runs where name in (?*) and status not in ('queued', 'running')"
-    return news, connection.query(settled, runs) if runs else []
+    news = [(key, head, replay(connection, *followed[key])) for key, head in heads if head != followed[key][1]]
+    going = "select name from lingxi.runs where name in (?*) and status in ('queued', 'running')"
+    return news, set(runs) - {name for (name,) in (connection.query(going, runs) if runs else ())}
 
 
 def _set(signals: Any) -> None:

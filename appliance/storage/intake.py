@@ -16,11 +16,12 @@ from appliance.domain.requests import AGENT_KIND, Identity, OnBusy, Request
 from appliance.domain.runs import ENDED, DeliveryStatus, RunState, Status
 from appliance.domain.sessions import MAX_UNFINISHED_RUNS, title_from
 from appliance.domain.waits import WaitKind, WaitStatus
-from appliance.storage import endings, mail, waits
+from appliance.storage import mail, waits
 from appliance.storage.database import Connection, Contended
 from appliance.storage.journal import turn_state
-from appliance.storage.moves import line_up, unfinished_roots
+from appliance.storage.moves import line_up
 from appliance.storage.rows import RunRow, SessionRow, name_of, new_key
+from appliance.storage.sessions import cancel_all
 from appliance.storage.states import agent_record, current_state, not_found, open_waits, session_record
 from appliance.storage.transaction import Transaction
 from appliance.storage.writes import Point, Write
@@ -35,8 +36,7 @@ def enqueue(
 ) -> Write[RunState]:
     """The write that accepts a request. Missing ids are made here, so that sending it again is safe."""
     fingerprint = digest(identity.principal_id, attrs.evolve(request, attachments=None) if files else request, files)
-    run_id = request.id or f"r-{secrets.token_hex(8)}"
-    session_id = request.session_id or f"s-{secrets.token_hex(8)}"
+    run_id, session_id = ids_of(request)
     run_name, session_name = name_of(identity.tenant_id, run_id), name_of(identity.tenant_id, session_id)
 
     def apply(tx: Transaction) -> RunState:
@@ -67,14 +67,19 @@ def enqueue(
         if session.active_key and request.on_busy is OnBusy.STEER:
             return _steer(tx, tx.run(session.active_key), run, request, files)
         if request.on_busy is OnBusy.REPLACE:
-            for earlier in reversed(unfinished_roots(tx, session, session.unfinished)):
-                endings.cancel(tx, earlier)
+            cancel_all(tx, session)
         if request.mcp is not None:
             session.mcp = request.mcp
         _create(tx, run, request, files)
         return current_state(tx, run)
 
     return Write(Point.ENQUEUE, apply, run_name=run_name, session_name=session_name)
+
+
+def ids_of(request: Request) -> tuple[str, str]:
+    """The run's and the session's. A new session's follows from its run's, so a resend finds the same one."""
+    run_id = request.id or f"r-{secrets.token_hex(8)}"
+    return run_id, request.session_id or f"s-{digest(run_id)[:16]}"
 
 
 def enqueue_within(driver: Any, write: Write[RunState]) -> RunState:
@@ -137,6 +142,7 @@ def _steer(
             raise Conflict(f"steering cannot change the {name} of the run in progress; use on_busy `replace`")
     state = _add_revision(tx, active, request.text, stand_in.id, files)
     stand_in.steered, stand_in.status = active.key, Status.COMPLETED
+    active.steered_by += (stand_in.key,)
     tx.add(stand_in)
     return state
 

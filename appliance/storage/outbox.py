@@ -13,7 +13,7 @@ from appliance.domain.deliveries import Delivery, DeliveryState, Topic
 from appliance.domain.events import Event, Kind, timestamp
 from appliance.domain.requests import Identity
 from appliance.domain.runs import DeliveryStatus, RunState
-from appliance.storage.database import Connection, Locked
+from appliance.storage.database import Connection
 from appliance.storage.moves import mark_active
 from appliance.storage.rows import OutboxRow, RunRow, SessionRow, decode_outbox, decode_run, new_key
 from appliance.storage.states import current_state, find_run
@@ -152,4 +152,4 @@ def _set_status(tx: Transaction, run: RunRow, status: DeliveryStatus) -> None:
 def _locked(tx: Transaction, key: int) -> OutboxRow:
     for row in tx.select(decode_outbox, "select o.doc from lingxi.outbox o where o.key = ? {lock o}", key):
         return row
-    raise Locked("another transaction holds the delivery")
+    raise tx.why_missing("outbox", key)

@@ -35,12 +35,15 @@ def add_change(tx: Transaction, run: RunRow, turn: int, id: str, record: dict[st
     tx.emit(run, Event(Kind.CODE_CHANGED, turn, {"changes": {id: {"run_id": run.id, **record}}}))
 
 
-def find_artifact(connection: Connection, identity: Identity, artifact_id: str) -> Artifact:
-    sql = "select principal, doc from lingxi.artifacts where name = ?"
+def find_artifact(connection: Connection, identity: Identity, artifact_id: str) -> tuple[Artifact, str]:
+    """With its session's id."""
+    sql = """
+    select a.principal, a.doc, s.name from lingxi.artifacts a
+    join lingxi.sessions s on s.key = a.session where a.name = ?"""
     rows = connection.query(sql, name_of(identity.tenant_id, artifact_id)) if is_id(artifact_id) else []
-    for principal, doc in rows:
+    for principal, doc, session_name in rows:
         if identity.may_see(identity.tenant_id, principal):
-            return msgspec.json.decode(doc, type=Artifact)
+            return msgspec.json.decode(doc, type=Artifact), session_name.rpartition("/")[2]
     raise not_found("artifact", artifact_id)
 
 

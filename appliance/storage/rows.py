@@ -26,6 +26,9 @@ from appliance.storage.database import Row, Table
 _random = random.Random()
 _last_key = 0
 
+# The seq of a deleted session.
+DELETED = -1
+
 
 def new_key() -> int:
     """Keys follow the clock, so active rows share index pages. A collision is retried like any conflict."""
@@ -64,7 +67,9 @@ class StoredRow(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class SessionRow(StoredRow):
-    table = _table("sessions", fixed="name:text tenant:text principal:text", changing="updated_at:float8 seq:bigint")
+    table = _table(
+        "sessions", fixed="name:text tenant:text principal:text", changing="updated_at:float8 seq:bigint search:text"
+    )
     tenant: str
     principal: str
     id: str
@@ -92,7 +97,7 @@ class SessionRow(StoredRow):
         return name_of(self.tenant, self.id), self.tenant, self.principal
 
     def changing(self) -> Row:
-        return self.updated_at, self.seq
+        return self.updated_at, self.seq, f"{self.title} {self.id}".casefold()
 
 
 class Lane(enum.StrEnum):
@@ -124,6 +129,7 @@ class RunRow(StoredRow):
     agent_id: str | None = None
     # A request that steered another run keeps only its id, which stands for that run.
     steered: int | None = None
+    steered_by: tuple[int, ...] = ()
 
     status: Status = Status.QUEUED
     position: int = 0

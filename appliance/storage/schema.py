@@ -32,6 +32,7 @@ create table lingxi.sessions (
     principal text not null,
     updated_at double precision not null,
     seq bigint not null,
+    search text not null,
     doc text not null
 ){updated often};
 create index lingxi_sessions_by_owner on lingxi.sessions (tenant, principal, updated_at);
@@ -82,6 +83,7 @@ create table lingxi.waits (
     doc text not null
 );
 create index lingxi_waits_by_session on lingxi.waits (session, run) where status = 'open';
+create index lingxi_waits_by_run on lingxi.waits (run);
 create index lingxi_waits_by_owner on lingxi.waits (tenant, principal, key) where status = 'open';
 create index lingxi_waits_due on lingxi.waits (deadline) where deadline is not null;
 
@@ -117,6 +119,7 @@ create table lingxi.artifacts (
     principal text not null,
     doc text not null
 );
+create index lingxi_artifacts_by_session on lingxi.artifacts (session);
 
 create table lingxi.pages (
     session bigint not null,

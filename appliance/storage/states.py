@@ -130,17 +130,6 @@ def visible_to(identity: Identity) -> tuple[str, list[str]]:
     return "tenant = ? and principal = ?", [identity.tenant_id, identity.principal_id]
 
 
-def list_sessions(
-    connection: Connection, identity: Identity, limit: int, offset: int = 0, since: float = 0.0
-) -> list[SessionRow]:
-    """The most recently active first."""
-    visible, owner = visible_to(identity)
-    sql = f"""
-    select doc, seq from lingxi.sessions where {visible} and updated_at >= ?
-    order by updated_at desc, key desc limit ? offset ?"""
-    return [decode_session(*row) for row in connection.query(sql, *owner, since, limit, offset)]
-
-
 def list_waits(connection: Connection, identity: Identity, limit: int, offset: int) -> list[Wait]:
     visible, owner = visible_to(identity)
     sql = f"select doc from lingxi.waits where {visible} and status = 'open' order by key limit ? offset ?"

@@ -11,7 +11,7 @@ import trio
 from appliance.domain.errors import Unavailable
 from appliance.domain.logs import log
 from appliance.storage.committer import Committer
-from appliance.storage.database import Access, Connection, Contended, Database, Locked, database_for
+from appliance.storage.database import Access, Connection, Contended, Database, Gone, Locked, database_for
 from appliance.storage.feed import Feed
 from appliance.storage.rows import RunRow
 from appliance.storage.tasks import Signal, open_services
@@ -51,7 +51,7 @@ class Store:
             try:
                 value = await committer.submit(write)
             except Unavailable as error:
-                if write.tool:
+                if write.tool or isinstance(error, Gone):
                     raise
                 # It may have committed.
                 write.view = None

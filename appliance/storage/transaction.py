@@ -18,8 +18,18 @@ import msgspec
 from appliance.domain.codec import to_json
 from appliance.domain.events import Event
 from appliance.domain.runs import RunState
-from appliance.storage.database import Connection, Contended, Locked, Row
-from appliance.storage.rows import EVENTS, DayRow, RunRow, SessionRow, StoredRow, decode_run, decode_session, name_of
+from appliance.storage.database import Connection, Contended, Gone, Locked, Row
+from appliance.storage.rows import (
+    DELETED,
+    EVENTS,
+    DayRow,
+    RunRow,
+    SessionRow,
+    StoredRow,
+    decode_run,
+    decode_session,
+    name_of,
+)
 
 T = TypeVar("T")
 R = TypeVar("R", bound=StoredRow)
@@ -42,6 +52,7 @@ class News:
     settled: dict[str, RunState] = attrs.Factory(dict)
     # Running runs that were taken from their worker or changed behind its back.
     interrupted: list[RunRow] = attrs.Factory(list)
+    deleted: list[SessionRow] = attrs.Factory(list)
     ready: bool = False
     deliverable: bool = False
 
@@ -128,7 +139,14 @@ class Transaction:
     def run(self, key: int) -> RunRow:
         if key not in self.runs:
             self.lock_runs([key])
-        return _held(self.runs.get(key))
+            if key not in self.runs:
+                raise self.why_missing("runs", key)
+        return self.runs[key]
+
+    def why_missing(self, table: str, key: int) -> Locked:
+        if self.query(f"select 1 from lingxi.{table} where key = ?", key):
+            return Locked("another transaction holds the session")
+        return Gone("the session has been deleted")
 
     def root_of(self, run: RunRow) -> RunRow:
         return self.run(run.root) if run.root else run
@@ -142,7 +160,9 @@ class Transaction:
 
     def session_named(self, name: str) -> SessionRow | None:
         key = self._session_keys[name]
-        return None if key is None else _held(self.sessions.get(key))
+        if key is not None and (key not in self.sessions or self.sessions[key].seq == DELETED):
+            raise Locked("another transaction holds the session")
+        return None if key is None else self.sessions[key]
 
     def select(self, decode: Callable[[str], R], sql: str, *parameters: object) -> list[R]:
         """Rows of the other tables. Within a transaction, each row is one object."""
@@ -235,12 +255,6 @@ class Transaction:
             connection.insert(EVENTS, events[self._events_written :])
             self._events_written = len(events)
         self._new, self._saved, self._touched, self._appended = {}, {}, {}, {}
-
-
-def _held(row: R | None) -> R:
-    if row is None:
-        raise Locked("another transaction holds the session")
-    return row
 
 
 def _by_table(rows: Iterable[StoredRow], *, whole: bool) -> list[tuple[type[StoredRow], list[Row]]]:

@@ -6,7 +6,7 @@ event that records it, and reading those events gives the same conversation agai
 
 import contextlib
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -71,7 +71,7 @@ class Count:
 
 
 class Conversation:
-    def __init__(self, run: RunRow, entries: list[Entry], blobs: Blobs) -> None:
+    def __init__(self, run: RunRow, entries: list[Entry], blobs: Callable[[], Blobs]) -> None:
         """Blocks if there are images to load."""
         self._run_key, self._run_id, self._blobs = run.key, run.id, blobs
         self.turn = run.turn
@@ -235,7 +235,7 @@ class Conversation:
         # An image that was lost must not take its session with it.
         with contextlib.suppress(Corrupt):
             if file.media_type:
-                with self._blobs.open(file.sha256, file.size) as blob:
+                with self._blobs().open(file.sha256, file.size) as blob:
                     return Image(file.media_type, blob.read())
         return None
 

@@ -154,7 +154,8 @@ class Worker:
         stop = Stop.STALE
         while stop is Stop.STALE:
             history = await lease.history()
-            reading = functools.partial(Conversation, lease.run, history, self._equipment.setup.folders.blobs)
+            blobs = functools.partial(self._equipment.setup.folders.blobs_of, lease.run.tenant, lease.session.id)
+            reading = functools.partial(Conversation, lease.run, history, blobs)
             # A longer history may have images to load.
             conversation = reading() if len(history) <= _FRESH_HISTORY else await trio.to_thread.run_sync(reading)
             run = ActiveRun(self._equipment, lease, conversation)
@@ -177,11 +178,11 @@ class Worker:
         else:
             log.error("a run crashed", run=lease.run.id, exc_info=crash)
             result = Result.failure("internal_error", describe(crash))
-        with contextlib.suppress(FencedOut):
-            try:
+        try:
+            with contextlib.suppress(FencedOut, Unavailable):
                 await lease.abandon(functools.partial(endings.fail, result=result))
-            except Exception:
-                log.exception("a crashed run could not be failed", run=lease.run.id)
+        except Exception:
+            log.exception("a crashed run could not be failed", run=lease.run.id)
 
     def _interrupt(self, run: RunRow) -> None:
         if held := self._held.get((run.key, run.fence)):

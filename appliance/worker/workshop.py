@@ -1,7 +1,8 @@
 """What a worker's built-in tools run on: the sandbox with its self-check, and the MCP servers."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+import functools
+from collections.abc import AsyncIterator, Hashable, Mapping
 from pathlib import Path
 
 import attrs
@@ -51,6 +52,11 @@ class Workshop:
         self._workspaces = {Path(folder).expanduser().resolve(): own for folder, own in settings.workspaces.items()}
         # The runs that may own jobs or a kernel here.
         self._owners: set[int] = set()
+        self.jobs = sandbox.jobs
+        # By run: the latest checkpoint, if it had jobs running then.
+        self.job_marks: dict[int, str] = {}
+        # By owner, the least recent first: the last cell that its kernel here ran, and the rewinds until then.
+        self._last_cells: dict[Hashable, tuple[str, object]] = {}
 
     async def self_check(self) -> SelfCheck:
         async with self._checking:
@@ -68,7 +74,9 @@ class Workshop:
         if tool in builtin.RUN_CODE:
             works = (self._self_check or await self.self_check()).ok
             self._owners.add(run.key)
-        own = next((self._workspaces[at] for at in (folder, *folder.parents) if at in self._workspaces), None)
+        # A home that happens to lie below such a folder must not get its mounts and variables.
+        around = (folder, *folder.parents) if session.workspace and self._workspaces else ()
+        own = next((self._workspaces[at] for at in around if at in self._workspaces), None)
         access = Access(
             folder,
             writable=permission is not Permission.READ,
@@ -78,16 +86,27 @@ class Workshop:
             settings=own,
         )
         return Desk(
-            files=folders.files(folder, run.scopes),
+            open_files=functools.partial(folders.files, folder, run.scopes),
+            in_host_folder=bool(session.workspace),
             sandbox=self._sandbox,
             access=access,
             sandbox_fault=explain(await self.self_check()) if self.strict and not works else None,
-            blobs=folders.blobs,
+            blobs=folders.blobs_of(run.tenant, session.id),
             fetch_settings=self._settings.fetch,
             job_owner=run.key,
             # A session's requests are all the same agent's, and a task is one of its own.
             kernel_owner=run.key if run.parent else ("session", session.key),
         )
+
+    async def align_kernel(self, owner: Hashable, previous: str | None, cell: str, rewound: object) -> None:
+        """End a kernel whose variables are not those of the conversation: a cell ran elsewhere, or was rewound."""
+        last, rewound_then = self._last_cells.pop(owner, (None, None))
+        self._last_cells[owner] = cell, rewound
+        if len(self._last_cells) > 2 * self._settings.sandbox.kernels:
+            del self._last_cells[next(iter(self._last_cells))]
+        if last is None or (previous != last if previous else rewound != rewound_then):
+            for process in self._sandbox.kernels.release(owner):
+                await process.stop()
 
     def may_be_remote(self, tool: str) -> bool:
         return any(tool.startswith(f"{server}_") for server in self._settings.mcp)
@@ -104,6 +123,7 @@ class Workshop:
                     }
                 self._owners -= done
                 for owner in done:
+                    self.job_marks.pop(owner, None)
                     await self._sandbox.close(owner)
 
 

@@ -12,6 +12,7 @@ from appliance.domain.errors import Corrupt, InvalidRequest, ToolError
 from appliance.domain.events import State
 from appliance.domain.messages import StoredFile
 from appliance.domain.outcomes import Check
+from appliance.domain.requests import Permission
 from appliance.storage import products
 from appliance.tools.builtin.files import keep_artifact
 from appliance.worker.active import ActiveRun
@@ -22,7 +23,9 @@ _CHUNK = 1024 * 1024
 async def orientation(run: ActiveRun) -> str:
     desk, scopes = await run.desk(None), run.lease.run.scopes
     note = f"Your workspace is {desk.access.workspace}."
-    if scopes is not None:
+    if run.permission is Permission.READ:
+        note += " This request may only read: nothing can be changed, and no command can be run."
+    elif scopes is not None:
         note += f" You may change only: {', '.join(scopes) or 'nothing'}."
     if instructions := await trio.to_thread.run_sync(desk.files.read_instructions):
         note += f" Its AGENTS.md says:\n\n{instructions}"
@@ -45,7 +48,7 @@ async def read_unread(run: ActiveRun) -> None:
             if files.holds(path, file.sha256):
                 break
             if not (files.root / path).exists():
-                with folders.blobs.open(file.sha256, file.size) as blob:
+                with folders.blobs_of(run.lease.run.tenant, run.lease.session.id).open(file.sha256, file.size) as blob:
                     files.write_stream(path, iter(functools.partial(blob.read, _CHUNK), b""))
                 break
         return path
@@ -77,19 +80,24 @@ async def deliver(run: ActiveRun, path: str) -> Check:
     return Check(True, f"{artifact.size:,} bytes, SHA-256 {artifact.sha256}.", name)
 
 
+async def check_attached(run: ActiveRun) -> list[Check]:
+    """The user must not be handed an earlier draft of a file that the run went on to change."""
+    await run.lease.flush()
+    row = run.lease.run
+    if row.in_team or not row.artifacts:
+        return []
+    files = (await run.desk(None)).files
+
+    def stale() -> list[str]:
+        return [a.path for a in row.artifacts if (files.root / a.path).is_file() and not files.holds(a.path, a.sha256)]
+
+    advice = "changed after it was attached, so the user has the earlier version. Attach it again."
+    return [Check(False, f"{path} {advice}", f"attached {path}") for path in await trio.to_thread.run_sync(stale)]
+
+
 async def check_files(run: ActiveRun, state: State, own: list[Action]) -> list[Check]:
-    """The built-in tools' own check: what `write` and `edit` left is still there."""
-    expected: dict[str, str] = {}
-    changes = {change.get("action_id"): change for change in state["changes"].values()}
-    for action in own:
-        record = state["tool_calls"][action.id]
-        if action.status is ActionStatus.SUCCEEDED and (wrote := record.get("wrote")):
-            expected[wrote["path"]] = wrote["sha256"]
-        elif action.effect in (Effect.WORKSPACE, Effect.EXTERNAL) and ("checkpoint" in record or "untracked" in record):
-            # A later command may have rewritten anything, also what checkpoints leave out.
-            expected = {
-                path: sha for path, sha in expected.items() if _left_alone(path, record, changes.get(action.id))
-            }
+    """The built-in tools' own check: what `write` and `edit` left is still there, unless the run changed it itself."""
+    expected = _expected_files(run, state, own)
     if not expected:
         return []
     files = (await run.desk(None)).files
@@ -100,7 +108,24 @@ async def check_files(run: ActiveRun, state: State, own: list[Action]) -> list[C
     return [Check(True, f"On disk as written: {', '.join(intact[:20])}.", "files written")] if intact else []
 
 
-def _left_alone(path: str, record: dict[str, object], change: dict[str, object] | None) -> bool:
-    if "untracked" in record or (change and change.get("unlisted")):
-        return False
-    return not change or all(file["path"] != path for file in change["files"])  # type: ignore[attr-defined]
+def _expected_files(run: ActiveRun, state: State, own: list[Action]) -> dict[str, str]:
+    changes = state["changes"]
+    tracked = {file["path"] for change in changes.values() for file in change["files"]}
+    expected: dict[str, str] = {}
+    # A cell's record comes before those of its host calls, but it ends after them.
+    place = {action.id: number for number, action in enumerate(own)}
+    for action in sorted(own, key=lambda action: (place[action.cell or action.id], not action.cell)):
+        record, change = state["tool_calls"][action.id], changes.get(action.id, {})
+        if action.status is ActionStatus.SUCCEEDED and (wrote := record.get("wrote")):
+            expected[wrote["path"]] = wrote["sha256"]
+        elif "untracked" in record or change.get("unlisted"):
+            expected = {}
+        elif "checkpoint" in record and not action.path:
+            # Checkpoints do not show what a command does to an ignored file.
+            changed = {file["path"] for file in change.get("files", ())}
+            expected = {path: sha for path, sha in expected.items() if path in tracked and path not in changed}
+        elif action.effect in (Effect.EXTERNAL, Effect.IDEMPOTENT) and not run.equipment.is_built_in(action.name):
+            # A product's tool may work in the workspace too, and no checkpoint is taken around it.
+            expected = {}
+    unwatched = {path for change in changes.values() for path in change.get("unwatched", ())}
+    return {path: sha for path, sha in expected.items() if path not in unwatched}

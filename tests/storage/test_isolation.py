@@ -53,6 +53,8 @@ async def test_a_stranger_finds_nothing_and_changes_nothing(runtime, stranger):
         "rewind": lambda: control.rewind(stranger, "s", "rewind-1-2-0", run_id="r"),
         "open_artifact": lambda: control.open_artifact(stranger, artifact.id),
         "read_session": lambda: control.read_session(stranger, "s"),
+        "rename_session": lambda: control.rename_session(stranger, "s", "Mine"),
+        "delete_session": lambda: control.delete_session(stranger, "s"),
         "follow": lambda: control.follow(stranger, "s", after=0).__aenter__(),
     }
     for operation in refused.values():
