@@ -7,7 +7,9 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 import attrs
 import msgspec
 
+from appliance.control import empty_sessions, tokens
 from appliance.control.plane import ControlPlane
+from appliance.control.tokens import IssuedToken, TokenRequest
 from appliance.control.validation import check_seconds, parse
 from appliance.domain.deliveries import DeliveryState
 from appliance.domain.errors import Forbidden
@@ -16,6 +18,7 @@ from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
 from appliance.domain.sessions import SessionSummary
 from appliance.domain.waits import Answer, Rule, Wait
+from appliance.storage.tokens import Token
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -122,6 +125,13 @@ class SessionTitle(SessionId):
 
 
 @attrs.frozen
+class NewSession:
+    id: str | None = None
+    workspace: str | None = None
+    mcp: dict[str, Any] | None = attrs.field(default=None, repr=False)
+
+
+@attrs.frozen
 class SessionQuery(SessionId):
     before: Annotated[int, msgspec.Meta(ge=1)] | None = None
 
@@ -140,6 +150,11 @@ class RewindOrder(RewindQuery):
 @attrs.frozen
 class RuleId:
     rule_id: str
+
+
+@attrs.frozen
+class TokenId:
+    token_id: str
 
 
 @operation("runs.create", "POST", "/runs")
@@ -203,6 +218,12 @@ async def answer_wait(control: ControlPlane, identity: Identity, given: WaitAnsw
     return await control.answer(identity, **attrs.asdict(given, recurse=False))
 
 
+@operation("sessions.create", "POST", "/sessions")
+async def create_session(control: ControlPlane, identity: Identity, given: NewSession) -> SessionSummary:
+    """Set a session up ahead of its first request. Sending it again under the same `id` returns the same one."""
+    return await empty_sessions.create(control, identity, given.id, given.workspace, given.mcp)
+
+
 @operation("sessions.list", "GET", "/sessions")
 async def list_sessions(control: ControlPlane, identity: Identity, given: SessionSearch) -> list[SessionSummary]:
     """The sessions, the most recently active first. Every word of `search` must be in the title or the id."""
@@ -256,4 +277,23 @@ async def list_rules(control: ControlPlane, identity: Identity, given: Nothing) 
 async def revoke_rule(control: ControlPlane, identity: Identity, given: RuleId) -> Nothing:
     """Revoke a saved approval. One that is already gone stays gone."""
     await control.revoke_rule(identity, given.rule_id)
+    return Nothing()
+
+
+@operation("tokens.create", "POST", "/tokens", Caller.OPERATOR)
+async def create_token(control: ControlPlane, identity: Identity, given: TokenRequest) -> IssuedToken:
+    """Issue a token for a principal, or a service token. Its secret is shown this once."""
+    return await tokens.issue(control.setup.store, given)
+
+
+@operation("tokens.list", "GET", "/tokens", Caller.OPERATOR)
+async def list_tokens(control: ControlPlane, identity: Identity, given: Nothing) -> list[Token]:
+    """The issued tokens, without their secrets."""
+    return await tokens.list_tokens(control.setup.store)
+
+
+@operation("tokens.revoke", "DELETE", "/tokens/{token_id}", Caller.OPERATOR)
+async def revoke_token(control: ControlPlane, identity: Identity, given: TokenId) -> Nothing:
+    """Revoke a token, and end its open streams. One that is already gone stays gone."""
+    await tokens.revoke(control.setup.store, given.token_id)
     return Nothing()

@@ -1,34 +1,27 @@
-"""The routes: one for each operation of the table, the event stream, and health."""
+"""The routes: one for each operation of the table, the streams, ACP, and health."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import trio
-from quart import Response, g, request
+from quart import Response, g, request, websocket
 from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioResponse
 
 from appliance.control.operations import OPERATIONS, Operation, create_run
-from appliance.control.plane import ControlPlane
 from appliance.control.validation import parse
 from appliance.domain.codec import from_json
 from appliance.domain.errors import InvalidRequest, Unavailable
+from appliance.server import openapi, protocol
+from appliance.server.acp.over_http import HttpAcp
+from appliance.server.acp.over_websocket import serve_socket
 from appliance.server.artifacts import download
 from appliance.server.events import EventsQuery, stream_events
 from appliance.server.exchange import read_body
 from appliance.server.guard import Guard
-from appliance.server.protocol import (
-    ABOUT,
-    API,
-    ARTIFACTS,
-    EVENTS,
-    MAX_BODY_BYTES,
-    MAX_REQUEST_BYTES,
-    TOKEN_HEADER,
-    About,
-)
+from appliance.server.protocol import ABOUT, ACP, API, MAX_BODY_BYTES, TOKEN_HEADER, About
 from appliance.server.responses import error_response, json_response
-from appliance.server.shutdown import Shutdown
+from appliance.server.serving import Serving
 
 Problems = Callable[[], Awaitable[Sequence[str]]]
 
@@ -37,35 +30,42 @@ _POINTER = f"""lingxi-appliance is running.
 Send it a request with: lingxi-appliance run TEXT
 Its HTTP API is at {API}, and needs the server token in the {TOKEN_HEADER} header.
 """
+_ACP_HEADERS = f"{protocol.CONNECTION_HEADER}, {protocol.SESSION_TOKEN_HEADER}"
+_OUR_HEADERS = f"{TOKEN_HEADER}, {protocol.TENANT_HEADER}, {protocol.PRINCIPAL_HEADER}, {_ACP_HEADERS}"
 _PREFLIGHT = {
     "access-control-allow-methods": "GET, POST, DELETE",
-    "access-control-allow-headers": f"authorization, content-type, last-event-id, {TOKEN_HEADER}",
+    "access-control-allow-headers": f"authorization, content-type, last-event-id, {_OUR_HEADERS}",
     "access-control-max-age": "600",
 }
 
 
-def create_app(
-    control: ControlPlane, guard: Guard, about: About, shutdown: Shutdown, problems: Problems | None
-) -> QuartTrio:
+def create_app(serving: Serving, guard: Guard, problems: Problems | None) -> QuartTrio:
     app = QuartTrio(__name__, static_folder=None)
     app.config.update(MAX_CONTENT_LENGTH=None, PROVIDE_AUTOMATIC_OPTIONS=False)
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)
     _protect(app, guard)
     for operation in OPERATIONS.values():
-        _route(app, operation, control, shutdown)
+        _route(app, operation, serving)
+    _route_acp(app, serving)
 
-    @app.get(EVENTS)
+    @app.get(protocol.EVENTS)
     async def events() -> Response:
-        return await stream_events(control, g.identity, parse(EventsQuery, _query(), strict=False), request, shutdown)
+        query = parse(EventsQuery, _query(), strict=False)
+        return await stream_events(serving, g.grant, query, request.headers.get("last-event-id"))
 
-    @app.get(f"{ARTIFACTS}/<artifact_id>")
+    @app.get(f"{protocol.ARTIFACTS}/<artifact_id>")
     async def artifact(artifact_id: str) -> Response:
-        return await download(control, g.identity, artifact_id)
+        return await download(serving, g.grant, artifact_id)
 
     @app.get(ABOUT)
     async def describe() -> Response:
-        return json_response(about)
+        about = serving.about
+        return json_response(about if g.grant.identity.operator else About(about.version, 0, None, (), None))
+
+    @app.get(protocol.OPENAPI)
+    async def specification() -> Response:
+        return json_response(openapi.document(serving.about.version))
 
     @app.get("/")
     async def pointer() -> Response:
@@ -80,7 +80,7 @@ def create_app(
         if problems and (found := await problems()):
             raise Unavailable("; ".join(found))
         with trio.move_on_after(_READY_TIMEOUT):
-            await control.check_database()
+            await serving.control.check_database()
             return json_response({"status": "ok", "checks": {"database": "ok"}})
         raise Unavailable(f"the database did not answer within {_READY_TIMEOUT:g} s")
 
@@ -95,29 +95,49 @@ def _protect(app: QuartTrio, guard: Guard) -> None:
             return TrioResponse(b"", 204, _PREFLIGHT)
         # By path rather than by route, so that a new route cannot be left open.
         if request.path.startswith(API):
-            g.identity = guard.identify(request)
+            g.grant = await guard.identify(request)
         return None
+
+    @app.before_websocket
+    async def admit_socket() -> None:
+        guard.check_site(websocket)
+        g.grant = await guard.identify(websocket)
 
     @app.after_request
     async def mark(response: Response) -> Response:
         response.headers["cache-control"] = "no-store"
         response.headers["x-content-type-options"] = "nosniff"
+        response.headers["referrer-policy"] = "no-referrer"
         if origin := guard.listed_origin(request):
             response.headers["access-control-allow-origin"] = origin
+            response.headers["access-control-expose-headers"] = f"{_ACP_HEADERS}, content-disposition"
         return response
 
 
-def _route(app: QuartTrio, operation: Operation[Any], control: ControlPlane, shutdown: Shutdown) -> None:
-    limit = MAX_REQUEST_BYTES if operation is create_run else MAX_BODY_BYTES
+def _route_acp(app: QuartTrio, serving: Serving) -> None:
+    acp = HttpAcp(serving)
+    verbs = {"GET": acp.get, "HEAD": acp.get, "POST": acp.post, "DELETE": acp.delete}
+
+    @app.route(ACP, methods=list(verbs))
+    async def over_http() -> Response:
+        return await verbs[request.method](g.grant)
+
+    @app.websocket(ACP)
+    async def over_websocket() -> None:
+        await serve_socket(serving, g.grant, websocket)
+
+
+def _route(app: QuartTrio, operation: Operation[Any], serving: Serving) -> None:
+    limit = protocol.MAX_REQUEST_BYTES if operation is create_run else MAX_BODY_BYTES
 
     async def view(**in_path: str) -> Response:
         fields = _query() if operation.reads_only else await _body(limit)
         for name, value in in_path.items():
             if fields.setdefault(name, value) != value:
                 raise InvalidRequest(f"`{name}` differs from the one in the path")
-        with shutdown.scope(durable=not operation.reads_only):
-            return json_response(await operation.call(control, g.identity, fields, strict=not operation.reads_only))
-        raise Unavailable("the appliance is shutting down. It is safe to resend.")
+        writes = not operation.reads_only
+        with serving.watcher.watch(g.grant.token_id) as watch, watch.call(durable=writes):
+            return json_response(await operation.call(serving.control, g.grant.identity, fields, strict=writes))
 
     rule = API + operation.path.replace("{", "<").replace("}", ">")
     app.add_url_rule(rule, operation.name, view, methods=[operation.method])

@@ -9,16 +9,16 @@ from urllib.parse import quote
 import trio
 from quart_trio.wrappers import TrioResponse
 
-from appliance.control.plane import ControlPlane
-from appliance.domain.requests import Identity
+from appliance.server.guard import Grant
+from appliance.server.serving import Serving
 
 _CHUNK = 256 * 1024
 # Types that an <img> can show and that hold no script. SVG is not one of them.
 _IMAGES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".gif": "image/gif", ".webp": "image/webp"}
 
 
-async def download(control: ControlPlane, identity: Identity, artifact_id: str) -> TrioResponse:
-    artifact, file = await control.open_artifact(identity, artifact_id)
+async def download(serving: Serving, grant: Grant, artifact_id: str) -> TrioResponse:
+    artifact, file = await serving.control.open_artifact(grant.identity, artifact_id)
     path = PurePosixPath(artifact.path)
     plain_name = re.sub(r"[^\w. -]", "_", path.name, flags=re.ASCII)
     exact_name = quote(path.name, safe="", errors="replace")
@@ -29,12 +29,12 @@ async def download(control: ControlPlane, identity: Identity, artifact_id: str) 
         "etag": f'"{artifact.sha256}"',
     }
     media_type = _IMAGES.get(path.suffix.lower(), "application/octet-stream")
-    response = TrioResponse(_chunks(file), headers=headers, content_type=media_type)
+    response = TrioResponse(_chunks(serving, grant, file), headers=headers, content_type=media_type)
     response.timeout = None
     return response
 
 
-async def _chunks(file: BinaryIO) -> AsyncGenerator[bytes]:
-    with file:
-        while chunk := await trio.to_thread.run_sync(file.read, _CHUNK):
+async def _chunks(serving: Serving, grant: Grant, file: BinaryIO) -> AsyncGenerator[bytes]:
+    with file, serving.watcher.watch(grant.token_id) as watch:
+        while not watch.reason and (chunk := await trio.to_thread.run_sync(file.read, _CHUNK)):
             yield chunk

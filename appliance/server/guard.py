@@ -4,16 +4,27 @@ import hmac
 import socket
 from urllib.parse import urlsplit
 
+import attrs
 from quart.wrappers import BaseRequestWebsocket as Incoming
 
-from appliance.domain.errors import Forbidden
+from appliance.control import tokens
+from appliance.domain.errors import Forbidden, InvalidRequest
 from appliance.domain.requests import OPERATOR, Identity
-from appliance.server.protocol import TOKEN_HEADER, Unauthorized
+from appliance.server.protocol import PRINCIPAL_HEADER, TENANT_HEADER, TOKEN_HEADER, Unauthorized
 from appliance.server.settings import ServerSettings, ip_address, is_loopback
+from appliance.storage.store import Store
+
+
+@attrs.frozen
+class Grant:
+    identity: Identity
+    # Of a token that can be revoked.
+    token_id: str | None
 
 
 class Guard:
-    def __init__(self, settings: ServerSettings, token: str) -> None:
+    def __init__(self, settings: ServerSettings, token: str, store: Store) -> None:
+        self._store = store
         self._token = token.encode()
         self._exposed = settings.exposed
         self._hardened = settings.is_hardened
@@ -39,24 +50,50 @@ class Guard:
         origin = request.headers.get("origin")
         return origin if origin and origin.lower() in self._origins else None
 
-    def identify(self, request: Incoming) -> Identity:
+    async def identify(self, request: Incoming) -> Grant:
         scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
         token = request.headers.get(TOKEN_HEADER) or (credentials.strip() if scheme.lower() == "bearer" else "")
         if "token" in request.args:
             if self._hardened:
                 raise Unauthorized(f"hardened mode refuses `?token=`: send the token in the {TOKEN_HEADER} header")
             token = token or request.args["token"]
-        if not hmac.compare_digest(token.encode(errors="replace"), self._token):
+        tenant, principal = _named(request, TENANT_HEADER), _named(request, PRINCIPAL_HEADER)
+        if hmac.compare_digest(token.encode(errors="replace"), self._token):
+            if tenant is None and principal is None:
+                return Grant(OPERATOR, None)
+            return Grant(_acting_for(tenant or OPERATOR.tenant_id, principal), None)
+        if (issued := await tokens.find(self._store, token)) is None:
             raise Unauthorized(
-                f"the token is {'wrong' if token else 'missing'}. Send the server's LINGXI_TOKEN, or else the contents"
-                f" of the file `token` in its data folder, as {TOKEN_HEADER} or `Authorization: Bearer`."
+                f"the token is {'wrong, revoked or expired' if token else 'missing'}. Send an issued one,"
+                " or the server's own (LINGXI_TOKEN, or else the file `token` in its data folder),"
+                f" as {TOKEN_HEADER} or `Authorization: Bearer`."
             )
-        return OPERATOR
+        for what, own, named in (("tenant", issued.tenant_id, tenant), ("principal", issued.principal_id, principal)):
+            if own and named and own != named:
+                raise Forbidden(f"this token cannot act for another {what}")
+        return Grant(_acting_for(issued.tenant_id or tenant, issued.principal_id or principal), issued.id)
 
     def _is_ours(self, name: str) -> bool:
         # Only a name can be rebound, and a server on every interface does not know all its addresses.
         by_address = self._exposed and ip_address(name) is not None
         return by_address or name in self._hosts or "*" in self._hosts or is_loopback(name)
+
+
+def _named(request: Incoming, header: str) -> str | None:
+    """An empty or doubled header is refused: a backend's slip must not make it act as someone else."""
+    values = request.headers.getlist(header)
+    try:
+        if len(values) <= 1 and all(values):
+            return values[0].encode("latin-1").decode() if values else None
+    except UnicodeError:
+        pass
+    raise InvalidRequest(f"{header} must be given once, as a name in UTF-8")
+
+
+def _acting_for(tenant: str | None, principal: str | None) -> Identity:
+    if tenant is None or principal is None:
+        raise InvalidRequest(f"name whom this request acts for in {PRINCIPAL_HEADER if tenant else TENANT_HEADER}")
+    return tokens.principal(tenant, principal)
 
 
 def _host_name(host: str) -> str:

@@ -4,6 +4,7 @@ import functools
 import logging
 import os
 import socket
+import ssl
 
 import hypercorn.trio
 import trio
@@ -12,15 +13,21 @@ from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, Scope
 from quart_trio import QuartTrio
 
 from appliance.control.plane import ControlPlane
+from appliance.domain.errors import ConfigurationError
 from appliance.server.app import Problems, create_app
 from appliance.server.exchange import SCOPE_KEY, Exchange
 from appliance.server.guard import Guard
-from appliance.server.protocol import About
+from appliance.server.protocol import KEEP_ALIVE_SECONDS, MAX_REQUEST_BYTES, About
+from appliance.server.serving import Serving
 from appliance.server.settings import ServerSettings
-from appliance.server.shutdown import GRACE_SECONDS, Shutdown
+from appliance.server.stalled import Ends, cut_off
+from appliance.server.watcher import GRACE_SECONDS, Watcher
+from appliance.storage.tasks import Signal, supervise
 
 # Longer than clients and proxies keep an idle connection, so that they close it and never race with us.
 _IDLE_SECONDS = 75
+# For Hypercorn to close its sockets. After that it only has ping timers left to wait for.
+_CLOSING_SECONDS = 0.25
 
 
 async def serve_http(
@@ -34,46 +41,92 @@ async def serve_http(
     problems: Problems | None = None,
 ) -> None:
     """Serve until cancelled, and then let the writes in flight finish. Any of `problems` fails /health/ready."""
-    shutdown = Shutdown()
-    app = create_app(control, Guard(settings, token), about, shutdown, problems)
+    config, watcher = _configure(settings), Watcher(control.setup.store)
     async with trio.open_nursery() as nursery:
-        await nursery.start(_run_hypercorn, app, listener, shutdown)
+        serving = Serving(control, settings, about, watcher, nursery)
+        app = create_app(serving, Guard(settings, token, control.setup.store), problems)
+        nursery.start_soon(supervise, watcher.run)
+        await nursery.start(_run_hypercorn, _Tended(app), config, listener, watcher.stopping)
         task_status.started()
         try:
             await trio.sleep_forever()
         finally:
-            shutdown.begin()
+            watcher.stop()
 
 
-async def _run_hypercorn(
-    app: QuartTrio, listener: socket.socket, shutdown: Shutdown, task_status: trio.TaskStatus[None]
-) -> None:
+def _configure(settings: ServerSettings) -> Config:
     config = Config()
-    # Hypercorn takes the descriptor over, and makes it inheritable.
-    descriptor = listener.detach()
-    config.bind = [f"fd://{descriptor}"]
     config.backlog = socket.SOMAXCONN
     config.errorlog = logging.getLogger("hypercorn.error")
     config.graceful_timeout = GRACE_SECONDS + 1
     config.include_server_header = False
     config.keep_alive_timeout = _IDLE_SECONDS
-    serve = functools.partial(hypercorn.trio.serve, _Tended(app), config, shutdown_trigger=shutdown.begun.wait)
-    with trio.CancelScope(shield=True):
+    config.websocket_max_message_size = MAX_REQUEST_BYTES
+    config.websocket_ping_interval = KEEP_ALIVE_SECONDS
+    if settings.tls_cert or settings.tls_key or settings.tls_client_ca:
+        _configure_tls(config, settings)
+    return config
+
+
+def _configure_tls(config: Config, settings: ServerSettings) -> None:
+    if not (settings.tls_cert and settings.tls_key):
+        raise ConfigurationError("TLS needs both server.tls_cert and server.tls_key")
+    config.certfile, config.keyfile, config.ca_certs = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+    config.verify_mode = ssl.CERT_REQUIRED if settings.tls_client_ca else None
+    config.alpn_protocols = ["http/1.1"]
+    # Without one, OpenSSL would ask at the terminal.
+    config.keyfile_password = ""
+    try:
+        config.create_ssl_context()
+    except OSError as error:
+        files = ", ".join(filter(None, (settings.tls_cert, settings.tls_key, settings.tls_client_ca)))
+        raise ConfigurationError(
+            f"cannot use {files} for TLS: {error.strerror or error}."
+            " server.tls_cert and server.tls_key are PEM files of a certificate and its unencrypted key."
+        ) from None
+
+
+class _Tended:
+    """The app, with each HTTP request passed through an `Exchange`, and a list of those in flight."""
+
+    def __init__(self, app: QuartTrio) -> None:
+        self._app = app
+        self._in_flight: dict[int, Ends] = {}
+        self._one_ended = Signal()
+
+    async def __call__(self, scope: Scope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
+        if scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+            return
+        if scope["type"] == "http":
+            exchange = scope[SCOPE_KEY] = Exchange(receive, send)  # type: ignore[literal-required]
+            receive, send = exchange.receive, exchange.send
+        self._in_flight[id(scope)] = scope["server"], scope["client"]
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            del self._in_flight[id(scope)]
+            self._one_ended.set()
+
+    async def drain(self) -> None:
+        with trio.move_on_after(GRACE_SECONDS + _CLOSING_SECONDS):
+            while self._in_flight:
+                await self._one_ended.wait()
+        cut_off(set(self._in_flight.values()))
+
+
+async def _run_hypercorn(
+    app: _Tended, config: Config, listener: socket.socket, stopping: trio.Event, task_status: trio.TaskStatus[None]
+) -> None:
+    # Hypercorn takes the descriptor over, and makes it inheritable.
+    descriptor = listener.detach()
+    config.bind = [f"fd://{descriptor}"]
+    serve = functools.partial(hypercorn.trio.serve, app, config, shutdown_trigger=stopping.wait)
+    with trio.CancelScope(shield=True) as running:
         async with trio.open_nursery() as nursery:
             await nursery.start(serve)
             os.set_inheritable(descriptor, False)
             task_status.started()
-            await shutdown.begun.wait()
-
-
-class _Tended:
-    """The app, with each HTTP request passed through an `Exchange`."""
-
-    def __init__(self, app: QuartTrio) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: ASGIReceiveCallable, send: ASGISendCallable) -> None:
-        if scope["type"] == "http":
-            exchange = scope[SCOPE_KEY] = Exchange(receive, send)  # type: ignore[literal-required]
-            receive, send = exchange.receive, exchange.send
-        await self._app(scope, receive, send)
+            await stopping.wait()
+            await app.drain()
+            running.relative_deadline = _CLOSING_SECONDS

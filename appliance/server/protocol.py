@@ -18,8 +18,14 @@ from appliance.domain.requests import MAX_ATTACHED_BYTES
 API = "/api/v1"
 EVENTS = f"{API}/events"
 ABOUT = f"{API}/appliance"
+ACP = f"{API}/acp"
+OPENAPI = f"{API}/openapi.json"
 ARTIFACTS = f"{API}/artifacts"
 TOKEN_HEADER = "x-lingxiao-token"
+TENANT_HEADER = "x-lingxiao-tenant"
+PRINCIPAL_HEADER = "x-lingxiao-principal"
+CONNECTION_HEADER = "acp-connection-id"
+SESSION_TOKEN_HEADER = "acp-session-token"
 MAX_BODY_BYTES = 8 * 1024 * 1024
 # With room for attachments, in base64.
 MAX_REQUEST_BYTES = MAX_BODY_BYTES + MAX_ATTACHED_BYTES * 3 // 2

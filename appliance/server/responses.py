@@ -1,5 +1,7 @@
 """JSON replies, and every failure in the one error shape."""
 
+from typing import ClassVar
+
 from quart import has_request_context, request
 from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
@@ -12,16 +14,26 @@ from appliance.server.protocol import status_of
 _HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
+class _Crash(ApplianceError):
+    code: ClassVar[str] = "internal_error"
+
+
+def reportable(error: Exception) -> ApplianceError:
+    """What a client is told. The text of an unexpected error could hold anything, so only the log gets it."""
+    if isinstance(error, ApplianceError):
+        return error
+    log.error("a request crashed", exc_info=error)
+    return _Crash("the server failed; its log says why")
+
+
 def json_response(value: object, status: int = 200) -> TrioResponse:
     return TrioResponse(to_json(value), status, _HEADERS_BY_STATUS.get(status), content_type="application/json")
 
 
 async def error_response(error: Exception) -> TrioResponse:
-    if isinstance(error, ApplianceError):
-        return _error(status_of(error), error.code, str(error))
     if not isinstance(error, HTTPException):
-        log.error("a request crashed", exc_info=error)
-        return _error(500, "internal_error", "the server failed; its log says why")
+        known = reportable(error)
+        return _error(status_of(known), known.code, str(known))
     route = f"{request.method} {request.path[:200]}" if has_request_context() else "for a WebSocket here"
     if isinstance(error, MethodNotAllowed):
         methods = ", ".join(sorted(error.valid_methods or ()))

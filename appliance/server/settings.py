@@ -16,6 +16,16 @@ class ServerSettings:
     allowed_hosts: tuple[str, ...] = ()
     # Other sites whose pages may call it.
     allowed_origins: tuple[str, ...] = ()
+    # PEM files. With `tls_client_ca`, clients must also show a certificate that it signed.
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_client_ca: str | None = None
+    # How long the credentials of an ACP connection over HTTP last.
+    connection_seconds: Annotated[float, msgspec.Meta(gt=0, le=1e9)] = 86_400.0
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.tls_cert else "http"
 
     @property
     def exposed(self) -> bool:

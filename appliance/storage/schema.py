@@ -128,6 +128,29 @@ create table lingxi.pages (
     text text not null,
     primary key (session, action, page)
 );
+
+create table lingxi.tokens (
+    id text primary key,
+    hash text not null unique,
+    expires_at double precision,
+    doc text not null
+);
+
+create table lingxi.connections (
+    id text primary key,
+    expires_at double precision not null,
+    version bigint not null,
+    doc text not null
+);
+create index lingxi_connections_by_expiry on lingxi.connections (expires_at);
+
+create table lingxi.subscriptions (
+    connection text not null,
+    session text not null,
+    version bigint not null,
+    after_seq bigint,
+    primary key (connection, session)
+);
 """,
     ),
 ]

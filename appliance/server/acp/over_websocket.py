@@ -1,0 +1,96 @@
+"""ACP on a WebSocket: a reader that never waits for a call, a task for each call, and one writer."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import trio
+from quart import Websocket
+
+from appliance.domain.errors import Unavailable
+from appliance.server.acp import rpc
+from appliance.server.acp.methods import INITIALIZE, Methods, initialize
+from appliance.server.acp.updates import Updates
+from appliance.server.guard import Grant
+from appliance.server.protocol import MAX_REQUEST_BYTES, Unauthorized
+from appliance.server.serving import Serving
+from appliance.server.watcher import Watch
+
+MAX_PENDING = 256
+_PENDING_BYTES = 2 * MAX_REQUEST_BYTES
+_BATCH_CHARACTERS = 200_000
+_GOING_AWAY = 1001
+_POLICY_VIOLATION = 1008
+_REASON_BYTES = 123
+
+
+async def serve_socket(serving: Serving, grant: Grant, websocket: Websocket) -> None:
+    await websocket.accept()
+    with serving.watcher.watch(grant.token_id) as watch:
+        await _Socket(serving, grant, watch, websocket).run()
+    reason = str(watch.reason).encode()[:_REASON_BYTES].decode(errors="ignore")
+    await websocket.close(_POLICY_VIOLATION if isinstance(watch.reason, Unauthorized) else _GOING_AWAY, reason)
+
+
+class _Socket:
+    def __init__(self, serving: Serving, grant: Grant, watch: Watch, websocket: Websocket) -> None:
+        self._serving = serving
+        self._identity = grant.identity
+        self._watch = watch
+        self._websocket = websocket
+        self._outgoing, self._to_write = trio.open_memory_channel[list[str]](0)
+        self._batches = False
+        self._pending = self._pending_bytes = 0
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as writing:
+            writing.start_soon(self._write)
+            with self._outgoing:
+                async with trio.open_nursery() as nursery:
+                    self._updates = Updates(self._serving.control, self._identity, self._watch, nursery, self._notify)
+                    self._methods = Methods(self._serving, self._identity, self._watch, self._updates)
+                    with self._watch.scope():
+                        while self._pending < 2 * MAX_PENDING:
+                            await nursery.start(self._answer, await self._websocket.receive() or "")
+                        self._watch.end(Unavailable("the client sends requests and does not read the responses"))
+
+    async def _write(self) -> None:
+        """Alone, because a cancelled send would leave a compressed stream corrupt."""
+        async for messages in self._to_write:
+            for message in messages:
+                await self._websocket.send(message)
+
+    async def _notify(self, notifications: list[str]) -> None:
+        await self._outgoing.send(list(_batched(notifications)) if self._batches else notifications)
+
+    async def _answer(self, text: str | bytes, task_status: trio.TaskStatus[None]) -> None:
+        size, message = len(text), rpc.decode(text)
+        count = min(len(message), rpc.MAX_BATCH) or 1 if isinstance(message, list) else 1
+        self._pending += count
+        self._pending_bytes += size
+        full = self._pending > MAX_PENDING or self._pending_bytes > _PENDING_BYTES
+        # No checkpoint comes before a call takes its turn, which keeps the calls in order.
+        task_status.started()
+        if response := await rpc.answer(message, _refuse if full else self._call):
+            await self._outgoing.send([response])
+        self._pending -= count
+        self._pending_bytes -= size
+
+    async def _call(self, method: str, params: dict[str, Any]) -> object:
+        if method != INITIALIZE:
+            return await self._methods.call(method, params)
+        options, result = initialize(self._serving, params)
+        self._updates.standard, self._batches = options.updates == "standard", options.batches
+        return result
+
+
+async def _refuse(method: str, params: dict[str, Any]) -> object:
+    raise Unavailable(f"this socket has too many calls pending (at most {MAX_PENDING}). It is safe to resend.")
+
+
+def _batched(notifications: list[str]) -> Iterator[str]:
+    start = size = 0
+    for end, notification in enumerate(notifications, start=1):
+        size += len(notification)
+        if size >= _BATCH_CHARACTERS or end == len(notifications):
+            yield notification if end - start == 1 else f"[{','.join(notifications[start:end])}]"
+            start, size = end, 0

@@ -1,0 +1,19 @@
+"""What the routes of one serving process share."""
+
+import attrs
+import trio
+
+from appliance.control.plane import ControlPlane
+from appliance.server.protocol import About
+from appliance.server.settings import ServerSettings
+from appliance.server.watcher import Watcher
+
+
+@attrs.frozen
+class Serving:
+    control: ControlPlane
+    settings: ServerSettings
+    about: About
+    watcher: Watcher
+    # For tasks that feed a streamed response. They must not raise.
+    nursery: trio.Nursery
