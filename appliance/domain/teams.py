@@ -65,6 +65,10 @@ def task_run_id(parent_id: str, task_id: str) -> str:
     return f"{parent_id}:{task_id}"
 
 
+def task_id_in(run_id: str) -> str:
+    return run_id.rpartition(":")[2]
+
+
 def is_task_id(value: str) -> bool:
     return _TASK_ID.fullmatch(value) is not None and value != LEADER
 
@@ -82,6 +86,8 @@ def in_order(tasks: Sequence[Task], roles: Collection[str]) -> list[Task]:
             raise ToolError(f"Two tasks have the id `{task.id}`.")
         if task.role not in roles:
             raise ToolError(f"Task `{task.id}` has an unknown role. The roles are: {', '.join(roles)}.")
+        if task.review and task.role == REVIEWER:
+            raise ToolError(f"Task `{task.id}` is itself a review. Put `review` on the task that does the work.")
         if not task.brief.strip():
             raise ToolError(f"Task `{task.id}` needs a brief: it sees nothing of your conversation.")
     try:
@@ -97,10 +103,8 @@ def scopes_of(task: Task, parent: tuple[str, ...] | None) -> tuple[str, ...] | N
         return parent
     if len(task.write) > MAX_SCOPES:
         raise ToolError(f"Task `{task.id}` has more than {MAX_SCOPES} write scopes; name their folders instead.")
-    scopes = tuple(posixpath.normpath(re.sub(r"(^|/)\*\*?$", "", path) or ".") for path in task.write)
+    scopes = tuple(dict.fromkeys(map(_as_scope, task.write)))
     for scope in scopes:
-        if scope.startswith("/") or scope.split("/")[0] == ".." or re.search(r"[*?\x00]", scope):
-            raise ToolError(f"The write scope {scope!r} must be a file or folder relative to the workspace.")
         if parent is not None and not any(_contains(outer, scope) for outer in parent):
             raise ToolError(f"Task `{task.id}` cannot write {scope!r}: you may write only {list(parent)}.")
     return scopes
@@ -112,5 +116,16 @@ def overlap(some: Iterable[str], others: Sequence[str]) -> bool:
     return any(_contains(one, other) or _contains(other, one) for one, other in pairs)
 
 
+def _as_scope(path: str) -> str:
+    """A folder keeps its final slash, which tells it from a file before either exists."""
+    plain = re.sub(r"(^|(?<=/))(\*\*/)?\*\*?$", "./", path)
+    scope = posixpath.normpath(plain)
+    if not path.strip() or scope.startswith("/") or scope.split("/")[0] == ".." or re.search(r"[*?\x00]", scope):
+        raise ToolError(
+            f"The write scope {path[:200]!r} must be a file or folder relative to the workspace, with no wildcard."
+        )
+    return f"{scope}/" if plain.endswith("/") and scope != "." else scope
+
+
 def _contains(outer: str, inner: str) -> bool:
-    return outer in (".", inner) or inner.startswith(f"{outer}/")
+    return outer == "." or f"{inner}/".startswith(f"{outer.rstrip('/')}/")

@@ -115,7 +115,9 @@ def _give_receipt(tx: Transaction, run: RunRow, row: WaitRow) -> None:
 
 
 def _close_gap(tx: Transaction, run: RunRow, action_id: str) -> None:
-    """An ended run's outcome stops doubting an action whose fate is now known."""
+    """The outcomes of an ended run and of its leaders stop doubting an action whose fate is now known."""
+    if run.parent:
+        _close_gap(tx, tx.run(run.parent), action_id)
     if run.result is None:
         return
     outcome = run.result.outcome

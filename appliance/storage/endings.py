@@ -18,14 +18,20 @@ from appliance.storage.transaction import Transaction
 
 
 def complete(tx: Transaction, run: RunRow, result: Result) -> None:
-    # Only tasks that a failure blocked can be left.
-    _cancel_tasks(tx, run)
+    if run.in_team:
+        # A verdict ends a run whatever it has reserved. Only tasks that a failure blocked can be left.
+        ledger.withdraw(tx, run)
+        _cancel_tasks(tx, run)
     run.result = result
     _end(tx, run, Move.COMPLETE, Topic.COMPLETED)
 
 
 def fail(tx: Transaction, run: RunRow, result: Result) -> None:
-    _wind_up(tx, run, result, "failed")
+    if stopped := _wind_up(tx, run, result, "failed"):
+        # To be read after a retry, or it would wait for them in vain.
+        ids = ", ".join(f"`{task.task_id}`" for task in stopped)
+        text = f"When you failed, these tasks were cancelled: {ids}. Delegate what is still needed under new ids."
+        mail.post(tx, run, run.id, text, wake=False)
     tx.emit(
         run, Event(Kind.ERROR if run.parent else Kind.SESSION_ERROR, 0, {"runs": {run.id: {"error": result.error}}})
     )
@@ -43,18 +49,28 @@ def cancel(tx: Transaction, run: RunRow, *, tell: bool = True) -> RunState:
 
 def retry(tx: Transaction, run: RunRow) -> RunState:
     if run.status is Status.FAILED:
-        if run.parent and (run.review_id or tx.run(run.parent).status in ENDED):
-            raise Conflict("this task's leader has ended or moved on; retry the leader instead")
+        if run.parent:
+            _check_retry_of_task(run, tx.run(run.parent))
         run.result, run.outage_since, run.strikes, run.repairs = None, None, 0, ()
         run.retries += 1
-        move(tx, run, Move.RETRY, outcome=None, error=None)
+        move(tx, run, Move.RETRY, outcome=None, error=None, **({"result": None} if run.parent else {}))
         if run.parent:
             # A leader that is about to end must notice that it has a task at work again.
             mail.notify(tx, tx.run(run.parent), wake=False)
             graph.release(tx, run)
+            graph.reassess_dependents(tx, run)
     elif not run.retries or run.status is Status.CANCELLED:
         raise Conflict(f"only a failed run can be retried, and this one is {run.status}")
     return current_state(tx, run)
+
+
+def _check_retry_of_task(task: RunRow, leader: RunRow) -> None:
+    if task.review_id:
+        raise Conflict("a review cannot be retried; retry the task that it was for")
+    if leader.status in ENDED:
+        raise Conflict(f"this task's leader is {leader.status}, and a task runs only for a leader at work")
+    if leader.status is Status.QUEUED and not (leader.lane or leader.wake_at):
+        raise Conflict("this task's leader is waiting for its turn; retry the task once the leader has started")
 
 
 def _end(tx: Transaction, run: RunRow, how: Move, topic: Topic, *, tell: bool = True) -> RunState:
@@ -65,8 +81,10 @@ def _end(tx: Transaction, run: RunRow, how: Move, topic: Topic, *, tell: bool = 
     return outbox.report(tx, run, topic, deliver=run.parent is None)
 
 
-def _wind_up(tx: Transaction, run: RunRow, result: Result, ending: str) -> None:
-    gaps = [*result.outcome.gaps, *_cancel_tasks(tx, run)]
+def _wind_up(tx: Transaction, run: RunRow, result: Result, ending: str) -> list[RunRow]:
+    """Returns the tasks that it cancelled."""
+    tasks = _cancel_tasks(tx, run)
+    gaps = [*result.outcome.gaps, *(gap for task in tasks if task.result for gap in task.result.outcome.gaps)]
     ledger.settle_abandoned_attempt(tx, run)
     for row in open_waits(tx, run):
         if row.wait.kind is not WaitKind.RECONCILIATION:
@@ -83,16 +101,17 @@ def _wind_up(tx: Transaction, run: RunRow, result: Result, ending: str) -> None:
         if action.status is ActionStatus.UNKNOWN:
             gaps.append(action.gap)
     run.result = attrs.evolve(result, outcome=attrs.evolve(result.outcome, gaps=tuple(dict.fromkeys(gaps))))
+    return tasks
 
 
-def _cancel_tasks(tx: Transaction, leader: RunRow) -> list[str]:
-    """Returns their gaps."""
+def _cancel_tasks(tx: Transaction, leader: RunRow) -> list[RunRow]:
     if not leader.leads:
         return []
-    sql = "select key from lingxi.runs where parent = ? and position is not null order by key desc"
+    sql = "select key from lingxi.runs where parent = ? and position is not null order by position"
     keys = [key for (key,) in tx.query(sql, leader.key)]
     tx.lock_runs(keys)
-    # Latest first, and with nothing held back, so that no cancel makes another task ready.
-    leader.held_back = ()
-    states = [cancel(tx, tx.run(key), tell=False) for key in keys]
-    return [gap for state in states if state.outcome for gap in state.outcome.gaps]
+    tasks = [tx.run(key) for key in keys]
+    # Latest first, so that no cancel blocks a dependent or hands a scope on.
+    for task in reversed(tasks):
+        cancel(tx, task, tell=False)
+    return tasks

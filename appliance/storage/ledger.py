@@ -9,7 +9,7 @@ from appliance.domain.budgets import Budget, Quote, Shortfall, admit
 from appliance.domain.events import Event, Kind, timestamp
 from appliance.domain.usage import Tokens
 from appliance.storage.database import Locked
-from appliance.storage.moves import show_activity
+from appliance.storage.moves import set_activity, show_activity
 from appliance.storage.rows import DayRow, Reservation, RunRow, decode_day, name_of, new_key
 from appliance.storage.transaction import Transaction
 
@@ -42,7 +42,7 @@ def withdraw(tx: Transaction, run: RunRow) -> None:
         run.reservation = None
         _hold(tx, run, reservation, -1)
         if run.in_team:
-            show_activity(tx, run, run.turn + 1, "idle")
+            show_activity(tx, run, run.turn + 1, "acting")
 
 
 def settle(tx: Transaction, run: RunRow, tokens: Tokens | None, *, estimated: bool = False) -> dict[str, object]:
@@ -62,7 +62,10 @@ def settle(tx: Transaction, run: RunRow, tokens: Tokens | None, *, estimated: bo
     for account in (*runs, *([_day(tx, reservation.day)] if reservation.day else ())):
         account.usage = account.usage.after(tokens, quote.price, estimated=estimated, seconds=seconds)
     tx.touch(run)
-    return {"usage": {each.id: each.usage for each in runs}}
+    patch: dict[str, object] = {"usage": {each.id: each.usage for each in runs}}
+    if run.activity:
+        patch.update(set_activity(tx, run, "acting"))
+    return patch
 
 
 def settle_abandoned_attempt(tx: Transaction, run: RunRow) -> None:
@@ -74,6 +77,12 @@ def raise_limits(tx: Transaction, run: RunRow, budget: Budget, *, daily: bool) -
     account = _day(tx, _today(tx, run)) if daily else tx.root_of(run)
     account.raised = budget.over(account.raised) if account.raised else budget
     tx.save(account)
+
+
+def raised_since(tx: Transaction, run: RunRow, shortfall: Shortfall) -> bool:
+    """Whether a team's budget has grown, through another's wait, since this run found it short."""
+    raised = None if shortfall.daily else tx.root_of(run).raised
+    return raised is not None and raised.limits().get(shortfall.limit, 0) > shortfall.allowed
 
 
 def _hold(tx: Transaction, run: RunRow, reservation: Reservation, sign: int) -> None:

@@ -4,6 +4,7 @@ from appliance.domain.errors import ToolError
 from appliance.domain.events import Event, Kind
 from appliance.domain.runs import ENDED, Move
 from appliance.domain.teams import LEADER, is_task_id, task_run_id
+from appliance.storage.journal import turn_state
 from appliance.storage.moves import move
 from appliance.storage.rows import RunRow, name_of
 from appliance.storage.transaction import Transaction
@@ -11,7 +12,7 @@ from appliance.storage.transaction import Transaction
 
 def post(tx: Transaction, recipient: RunRow, sender: str, text: str, *, wake: bool) -> None:
     notify(tx, recipient, wake=wake)
-    message = {"run_id": recipient.id, "role": "user", "text": text, "from": sender}
+    message = {"run_id": recipient.id, "role": "user", "text": text, "from": sender, "wakes": wake}
     tx.emit(recipient, Event(Kind.MESSAGE_SENT, 0, {"messages": {f"{recipient.id}.m{recipient.mail}": message}}))
 
 
@@ -28,13 +29,25 @@ def wake_if_awaiting_team(tx: Transaction, run: RunRow) -> None:
         move(tx, run, Move.RESUME)
 
 
+def calls_for_a_turn(tx: Transaction, run: RunRow) -> bool:
+    """Whether any of its unread mail would have woken it."""
+    messages = turn_state(tx, run, 0)["messages"].values() if run.mail else ()
+    return any(message.get("wakes") and not message.get("read") for message in messages)
+
+
 def send(tx: Transaction, run: RunRow, to: str, text: str) -> str:
+    if not text.strip():
+        raise ToolError("The text is empty.")
     recipient = _resolve(tx, run, to)
     if recipient.status in ENDED:
         raise ToolError(f"`{to}` is {recipient.status}, and reads no more messages.")
+    deliver(tx, run, recipient, text)
+    return "Sent. It will be read at the recipient's next turn."
+
+
+def deliver(tx: Transaction, run: RunRow, recipient: RunRow, text: str) -> None:
     sender = "your leader" if recipient.parent == run.key else f"task `{run.task_id}`"
     post(tx, recipient, run.id, f"Message from {sender}:\n{text}", wake=True)
-    return "Sent. It will be read at the recipient's next turn."
 
 
 def find_tasks(tx: Transaction, leader_id: str, tenant: str, task_ids: list[str]) -> dict[str, RunRow]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from appliance.domain.events import Event, Kind
+from appliance.domain.events import Event, Kind, Patch
 from appliance.domain.runs import ENDED, Move, Status, status_after
 from appliance.domain.sessions import LeaderStatus, SessionStatus
 from appliance.storage.rows import Lane, RunRow, SessionRow
@@ -28,14 +28,16 @@ def move(tx: Transaction, run: RunRow, how: Move, parked_on: str | None = None, 
     if run.wake_at:
         fields["deferred"] = None
     if run.blocked_because:
-        fields["blocked"] = None
+        fields["blocked"] = fields["blocked_by"] = None
     run.lane = run.wake_at = run.worker = run.blocked_because = run.activity = None
     run.parked_on = parked_on
+    if announced := run.in_team and (was_running or how is Move.CLAIM):
+        run.active_at = tx.now
     tx.save(run)
     kind = _KINDS.get(how, Kind.TASK_UPDATED)
     task = {"runs": {run.id: {"status": run.status, **fields}}}
     agent = {"agents": {run.id: agent_record(run)}}
-    if run.in_team and (was_running or how is Move.CLAIM):
+    if announced:
         tx.emit(run, Event(kind, 0, task))
         tx.emit(run, Event(Kind.AGENT_EXITED if was_running else Kind.AGENT_STARTED, 0, agent))
     else:
@@ -56,10 +58,14 @@ def move(tx: Transaction, run: RunRow, how: Move, parked_on: str | None = None, 
         refresh_session(tx, run)
 
 
-def show_activity(tx: Transaction, run: RunRow, turn: int, activity: str) -> None:
-    """For members of a team. A run on its own is shown by its drafts and tool calls."""
+def set_activity(tx: Transaction, run: RunRow, activity: str) -> Patch:
+    """For members of a team: a run on its own is shown by its drafts and tool calls. Returns the patch."""
     run.activity, run.active_at = activity, tx.now
-    tx.emit(run, Event(Kind.TASK_UPDATED, turn, {"agents": {run.id: agent_record(run)}}))
+    return {"agents": {run.id: agent_record(run)}}
+
+
+def show_activity(tx: Transaction, run: RunRow, turn: int, activity: str) -> None:
+    tx.emit(run, Event(Kind.TASK_UPDATED, turn, set_activity(tx, run, activity)))
 
 
 def line_up(tx: Transaction, run: RunRow) -> None:

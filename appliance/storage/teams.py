@@ -13,10 +13,9 @@ from appliance.domain.errors import ToolError
 from appliance.domain.events import Event, Kind
 from appliance.domain.requests import Permission
 from appliance.domain.runs import ENDED, Move, Status
-from appliance.domain.teams import MAX_DEPTH, MAX_TASKS, Review, Task, Verdict, task_run_id
-from appliance.storage import endings, graph, intake, ledger
-from appliance.storage.mail import find_tasks
-from appliance.storage.moves import move, refresh_session
+from appliance.domain.teams import MAX_DEPTH, MAX_TASKS, Review, Task, Verdict, task_id_in, task_run_id
+from appliance.storage import endings, graph, intake, ledger, mail
+from appliance.storage.moves import move, refresh_session, show_activity
 from appliance.storage.rows import RunRow, new_key
 from appliance.storage.transaction import Transaction
 
@@ -41,40 +40,48 @@ def delegate(tx: Transaction, leader: RunRow, assignments: Sequence[Assignment],
         raise ToolError(f"A request may have {MAX_TASKS} tasks in all, and it already has {root.team_size}.")
     new = dict.fromkeys(assignment.task.id for assignment in assignments)
     wanted = {id for assignment in assignments for id in assignment.task.after} - new.keys()
-    tasks = find_tasks(tx, leader.id, leader.tenant, [*new, *wanted])
-    for id in new.keys() & tasks.keys():
-        raise ToolError(f"The id `{id}` is taken. Choose another.")
-    for id in wanted:
+    tasks = mail.find_tasks(tx, leader.id, leader.tenant, [*new, *wanted])
+    if taken := [f"`{id}`" for id in new if id in tasks]:
+        raise ToolError(f"These ids are taken: {', '.join(taken)}. Choose others.")
+    for id in sorted(wanted):
         if id not in tasks or tasks[id].parent != leader.key:
             raise ToolError(f"`after` names `{id}`, and you have no such task.")
         if tasks[id].status in (Status.FAILED, Status.CANCELLED):
             raise ToolError(f"`after` names `{id}`, which is {tasks[id].status}. Retry it first, or leave it out.")
+        if cause := tasks[id].blocked_because:
+            raise ToolError(f"`after` names `{id}`, which is blocked because `{task_id_in(cause)}` did not succeed.")
     if leader is root:
         root.limits = budget
     for assignment in assignments:
         after = [tasks[id] for id in dict.fromkeys(assignment.task.after)]
         tasks[assignment.task.id] = _create(tx, leader, assignment, after)
+    show_activity(tx, leader, leader.turn, "acting")
     advice = "End your turn to wait for them: their results will reach you as messages."
     return f"Created the tasks {', '.join(new)}. {advice}"
 
 
-def manage(tx: Transaction, leader: RunRow, id: str, action: Literal["retry", "cancel"]) -> str:
-    task = find_tasks(tx, leader.id, leader.tenant, [id]).get(id)
+def manage(tx: Transaction, leader: RunRow, id: str, action: Literal["retry", "cancel"], advice: str) -> str:
+    task = mail.find_tasks(tx, leader.id, leader.tenant, [id]).get(id)
     if task is None or task.parent != leader.key or task.review_id:
         raise ToolError(f"You have no task `{id[:60]}`.")
     if action == "cancel":
         if task.status in ENDED:
             raise ToolError(f"Task `{id}` is already {task.status}.")
         endings.cancel(tx, task, tell=False)
-        return f"Cancelled `{id}`. Tasks that depend on it will not start."
+        assert task.result is not None
+        return " ".join([f"Cancelled `{id}`. Tasks that depend on it will not start.", *task.result.outcome.gaps])
     if task.status is not Status.FAILED:
         raise ToolError(f"Only a failed task can be retried, and `{id}` is {task.status}.")
     endings.retry(tx, task)
+    if advice.strip():
+        mail.deliver(tx, leader, task, advice)
     return f"Task `{id}` goes on from where it stopped."
 
 
 def await_team(tx: Transaction, leader: RunRow) -> None:
-    """The internal wait: it holds no worker, and needs no person."""
+    """The internal wait: it holds no worker, and needs no person. With news to act on, the leader goes on."""
+    if not leader.released_tasks or mail.calls_for_a_turn(tx, leader):
+        return
     ledger.withdraw(tx, leader)
     leader.strikes = 0
     move(tx, leader, Move.PARK)
@@ -123,7 +130,7 @@ def _create(tx: Transaction, leader: RunRow, assignment: Assignment, after: list
         title=task.title[:200],
         roles=(*leader.roles, task.role),
         scopes=assignment.scopes,
-        exclusive=assignment.scopes or () if writes else (),
+        exclusive=(assignment.scopes or ()) if writes else (),
         reviewed=task.review,
         after=tuple(dependency.key for dependency in after),
         unmet=sum(dependency.status is not Status.COMPLETED for dependency in after),

@@ -27,6 +27,9 @@ def open_wait(tx: Transaction, run: RunRow, wait: Wait, timeout: float | None) -
 def park(tx: Transaction, run: RunRow, on: str, opening: list[tuple[Wait, float | None]]) -> None:
     """Open waits, and let go of the run until the one with the id `on` closes."""
     ledger.withdraw(tx, run)
+    if run.in_team and any(wait.shortfall and ledger.raised_since(tx, run, wait.shortfall) for wait, _ in opening):
+        move(tx, run, Move.REQUEUE)
+        return
     for wait, timeout in opening:
         open_wait(tx, run, wait, timeout)
     run.strikes = 0

@@ -22,20 +22,24 @@ def delegate(tasks: list[Task]) -> None:
 
     Each starts once the tasks in its `after` have succeeded, and gets their results. It sees nothing of
     this conversation, so its `brief` must say what to do, what it needs to know, and what done means.
-    `role` is `worker`, or `researcher` for reading only. `write` lists the only files and folders that it
-    may change; tasks whose lists overlap take turns. With `review`, a reviewer must pass its work.
-    This returns at once. End your turn to wait for the results.
+    `role` is `worker`, or `researcher` for reading only. `write` lists the only files and folders ("src/")
+    that it may change, and tasks whose lists overlap take turns. Without `write` it may change whatever
+    you may, even while others do. With `review`, a reviewer must pass its work.
+    This returns at once, and can be called again to add tasks. End your turn to wait for the results.
     """
 
 
 @tool(effect="read")
-def task(id: str, action: Literal["retry", "cancel"]) -> None:
-    """Retry one of your tasks that failed, from where it stopped, or cancel one that has not ended."""
+def task(id: str, action: Literal["retry", "cancel"], advice: str = "") -> None:
+    """Retry one of your tasks that failed, from where it stopped and with your `advice`; or cancel one."""
 
 
 @tool(effect="read")
 def message(to: str, text: str) -> None:
-    """Write to one of your tasks or a fellow task, by its id, or to your `leader`. It is read at their next turn."""
+    """Write to one of your tasks or a fellow task, by its id, or to your `leader`.
+
+    It is read at their next turn. This does not wait for a reply, and a task that has ended gets none.
+    """
 
 
 @tool(effect="read")

@@ -19,14 +19,15 @@ from appliance.worker.conversation import FinalReply
 async def conclude(run: ActiveRun, reply: FinalReply) -> Stop | None:
     """None if the reply was sent back for the model to try again."""
     lease = run.lease
-    if lease.run.leads:
-        await lease.flush()
+    if lease.run.in_team:
+        if lease.run.released_tasks:
+            return await teamwork.await_tasks(run)
         if lease.has_mail:
             return Stop.STALE
-        if lease.run.released_tasks:
-            return await run.await_team()
-    if lease.run.roles[-1:] == (REVIEWER,) and send_back(run, "verdict", "A review ends with a call to `verdict`."):
-        return None
+        if lease.run.roles[-1:] == (REVIEWER,):
+            if send_back(run, "verdict", "A review ends with a call to `verdict`."):
+                return None
+            return await run.fail("no_verdict", "The reviewer ended without a verdict.")
     answer: Any = reply.text
     if (schema := run.request.output_schema) is not None:
         try:
@@ -79,8 +80,9 @@ async def _conclude_review(run: ActiveRun, reply: FinalReply, outcome: Outcome) 
         return None
     # So that a retry gives a new answer, which gets a new review.
     run.lease.stage(run.conversation.add_note(f"The review did not pass:\n{findings}"))
-    code = "review_failed" if review.verdict is Verdict.FAIL else "review_blocked"
-    return await _fail_task(run, outcome, reply.text, code, findings)
+    if review.verdict is Verdict.FAIL:
+        return await _fail_task(run, outcome, reply.text, "review_failed", f"It failed its review: {findings}")
+    return await _fail_task(run, outcome, reply.text, "review_blocked", f"It could not be reviewed: {findings}")
 
 
 async def _fail_task(run: ActiveRun, outcome: Outcome, answer: Any, code: str, message: str) -> Stop:

@@ -92,13 +92,19 @@ class Equipment:
         if roles and permission is Permission.READ:
             tools = {n: tool for n, tool in tools.items() if tool.can_read}
         leads = tools.get("delegate") is builtin.delegate and len(roles) < MAX_DEPTH and name != REVIEWER
-        unneeded = {builtin.delegate: not leads, builtin.task: not leads, builtin.message: not (leads or roles)}
+        # A reviewer speaks through its verdict alone.
+        talks = leads or (bool(roles) and name != REVIEWER)
+        unneeded = {builtin.delegate: not leads, builtin.task: not leads, builtin.message: not talks}
         tools = {n: tool for n, tool in tools.items() if not unneeded.get(tool) and tool is not builtin.verdict}
         # Paging reads only what another tool has returned, and a review cannot end without a verdict.
-        tools |= {tool.name: tool for tool in (builtin.read_output, *([builtin.verdict] * (name == REVIEWER)))}
+        tools.setdefault(builtin.read_output.name, builtin.read_output)
+        if name == REVIEWER:
+            tools[builtin.verdict.name] = builtin.verdict
         has_workspace = any(tool in TOOLS for tool in tools.values())
 
         parts = [terms.agent.instructions or (prompts.AT_WORK if has_workspace else prompts.ASSISTANT)]
+        if roles and name == LEADER:
+            parts.append(prompts.ROLES[WORKER])
         if roles or leads:
             parts.append(role.instructions or prompts.ROLES.get(name, prompts.ROLES[WORKER]))
         if leads and roster.roles.keys() - prompts.ROLES.keys():

@@ -8,6 +8,7 @@ from appliance.domain.actions import ActionStatus, Effect, Receipt
 from appliance.domain.errors import ToolError
 from appliance.domain.events import Event, Kind, receipt_event
 from appliance.domain.requests import Permission
+from appliance.domain.runs import Status
 from appliance.domain.teams import REVIEWER, Task, in_order, scopes_of
 from appliance.storage import journal, mail, states, teams
 from appliance.storage.database import Connection
@@ -46,13 +47,23 @@ async def execute(run: ActiveRun, allowed: Allowed) -> Stop | None:
     return None
 
 
+async def await_tasks(run: ActiveRun) -> Stop:
+    """Results that came during the leader's last turn wait with it, or a busy team would never let it rest."""
+    lease = run.lease
+    await lease.commit(Point.PARK, teams.await_team, unless_stale=True)
+    return Stop.STALE if lease.run.status is Status.RUNNING and lease.run.fence == lease.fence else Stop.RELEASED
+
+
 async def request_review(run: ActiveRun, turn: int, summary: str) -> Stop:
     await run.lease.flush()
-    diff = await run.lease.store.read(_diff_of, run.lease.run)
-    brief = (
-        f"Review this task.\n\nIts brief:\n{run.request.text}\n\nIts author's account:\n{summary}\n\n"
-        f"What it changed:\n{cut(diff, _DIFF_CHARACTERS) or 'No files.'}"
-    )
+    amendments, diff = await run.lease.store.read(_read_for_review, run.lease.run)
+    parts = {
+        "Its brief": run.request.text,
+        "What its leader or the user added later": amendments,
+        "Its author's account": summary,
+        "What it changed": cut(diff, _DIFF_CHARACTERS) or "No files.",
+    }
+    brief = "\n\n".join(["Review this task.", *(f"{label}:\n{text}" for label, text in parts.items() if text)])
     # No task of the model's can have an id with a dot.
     task = Task(f"review.{turn}", f"Review of {run.lease.run.title}", brief, REVIEWER)
     review = functools.partial(teams.request_review, assignment=_assign(run, task), turn=turn)
@@ -83,7 +94,12 @@ def _assign(run: ActiveRun, task: Task) -> Assignment:
     return Assignment(task, permission, scopes_of(task, run.lease.run.scopes), inherited)
 
 
-def _diff_of(connection: Connection, task: RunRow) -> str:
-    runs = [task.key, *(member.key for member in states.members(connection, [task.key]))]
-    changes = journal.state_of(connection, runs)["changes"].values()
-    return "\n".join(file["diff"] for change in changes if change.get("action_id") for file in change["files"])
+def _read_for_review(connection: Connection, task: RunRow) -> tuple[str, str]:
+    """The amendments to a task's brief, and the diff that it and its own tasks made."""
+    members = states.members(connection, [task.key] if task.leads else [])
+    state = journal.state_of(connection, [task.key, *(member.key for member in members)])
+    leader = state["runs"][task.id]["parent"]
+    own = (message for message in state["messages"].values() if message["run_id"] == task.id)
+    amendments = [message["text"] for message in own if "version" in message or message.get("from") == leader]
+    files = [file for change in state["changes"].values() if change.get("action_id") for file in change["files"]]
+    return "\n\n".join(amendments), "\n".join(file["diff"] or f"{file['path']}: {file['status']}" for file in files)
