@@ -1,7 +1,10 @@
 """Rewinding a session: a preview first, and then exactly what it showed."""
 
+import contextlib
 import functools
-from typing import Any
+import typing
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import msgspec
@@ -10,56 +13,66 @@ import trio
 from appliance.control.folders import Folders
 from appliance.domain.actions import ActionStatus, Effect
 from appliance.domain.errors import Conflict, ToolError
-from appliance.domain.events import State
 from appliance.domain.requests import Identity
 from appliance.domain.rewinds import Kept, Rewind, RewindPoint
 from appliance.storage import rewinds
 from appliance.storage.store import Store
 from appliance.storage.writes import Point, Write
 
+if TYPE_CHECKING:
+    from appliance.sandbox.checkpoints import Checkpoints, Unrestorable
+
 _NO_FILES = "0"
+_UNWATCHED = "It changed during a background job or an interruption, so the change may be someone else's."
 
 
 async def preview(store: Store, folders: Folders, identity: Identity, session_id: str, point: RewindPoint) -> Rewind:
     stretch = await store.read(rewinds.since, identity, session_id, point)
     rewinds.require_idle(stretch.session)
-    outline = _outline(stretch, _NO_FILES)
-    if not (steps := _steps(stretch.state)):
-        return outline
+    if not stretch.steps:
+        return _outline(stretch, _NO_FILES)
     folder = folders.path(stretch.session)
-    with await folders.take_turn(folder):
-        plan = await _on_thread(folders.checkpoints(folder).plan_rewind, steps)
-    kept = tuple(Kept(file.path, file.reason) for file in plan.unrestorable)
-    return Rewind(_outline(stretch, plan.checkpoint).id, outline.runs, plan.restore, plan.delete, kept + outline.kept)
+    with await folders.take_turn(folder), _refusing_on_failure():
+        plan = await trio.to_thread.run_sync(folders.checkpoints(folder).plan_rewind, stretch.steps)
+    return _with_files(_outline(stretch, plan.checkpoint), plan.restore, plan.delete, plan.unrestorable)
 
 
 async def rewind(
     store: Store, folders: Folders, identity: Identity, session_id: str, point: RewindPoint, id: str
 ) -> Rewind:
     """Safe to send again, also after a crash between the files and the journal."""
-    stretch = await store.read(rewinds.since, identity, session_id, point)
-    if done := stretch.rewinds.get(id):
-        return msgspec.convert(done["rewind"], Rewind)
-    rewinds.require_idle(stretch.session)
     checkpoint = id.rpartition("-")[2]
-    result = _outline(stretch, checkpoint)
-    if result.id != id or not checkpoint.isalnum():
-        raise Conflict("the session has changed since that preview, or it was for another point; preview again")
-    fields: dict[str, Any] = {"files": []}
-    folder = folders.path(stretch.session)
-    with await folders.take_turn(folder), trio.CancelScope(shield=True):
-        if steps := _steps(stretch.state):
-            checkpoints = folders.checkpoints(folder)
-            restored = await _on_thread(checkpoints.rewind, steps, checkpoint)
-            kept = tuple(Kept(file.path, file.reason) for file in restored.unrestorable)
-            result = attrs.evolve(result, restore=restored.restored, delete=restored.deleted, kept=kept + result.kept)
-            fields = await _on_thread(describe_change, checkpoints, *restored.step)
-        change = functools.partial(rewinds.record, stretch=stretch, id=id, fields=fields | {"rewind": result})
-        await store.write(Write(Point.REWIND, change, stretch.session.latest_key))
-    return result
+    with contextlib.ExitStack() as turn:
+        # Again once the turn has come, because a run or the same rewind may have had it first.
+        for has_turn in (False, True):
+            stretch = await store.read(rewinds.since, identity, session_id, point)
+            if done := stretch.rewinds.get(id):
+                return msgspec.convert(done["rewind"], Rewind)
+            rewinds.require_idle(stretch.session)
+            if _outline(stretch, checkpoint).id != id or not checkpoint.isalnum():
+                raise Conflict("the session has changed since that preview, or it was for another point; preview again")
+            if not has_turn:
+                turn.enter_context(await folders.take_turn(folders.path(stretch.session)))
+        with trio.CancelScope(shield=True), _refusing_on_failure():
+            fields = await _restore(folders, stretch, checkpoint)
+            change = functools.partial(rewinds.record, stretch=stretch, id=id, fields=fields)
+            await store.write(Write(Point.REWIND, change, stretch.session.latest_key))
+    return typing.cast(Rewind, fields["rewind"])
 
 
-def describe_change(checkpoints: Any, before: str, after: str) -> dict[str, Any]:
+async def _restore(folders: Folders, stretch: rewinds.Stretch, checkpoint: str) -> dict[str, Any]:
+    """Returns the fields of the rewind's `changes` record."""
+    outline = _outline(stretch, checkpoint)
+    if not stretch.steps:
+        return {"files": [], "rewind": outline}
+    checkpoints = folders.checkpoints(folders.path(stretch.session))
+    done = await trio.to_thread.run_sync(checkpoints.rewind, stretch.steps, checkpoint)
+    change = await trio.to_thread.run_sync(describe_change, checkpoints, *done.step)
+    result = _with_files(outline, done.restored, done.deleted, done.unrestorable)
+    return change | {"step": tuple(done.step), "rewind": result}
+
+
+def describe_change(checkpoints: "Checkpoints", before: str, after: str) -> dict[str, Any]:
     """The fields of a `changes` record."""
     return {"before": before, "after": after, **msgspec.to_builtins(checkpoints.changes(before, after))}
 
@@ -72,6 +85,8 @@ def _outline(stretch: rewinds.Stretch, checkpoint: str) -> Rewind:
         for id, call in state["tool_calls"].items()
         if (reason := _why_kept(call))
     ]
+    unwatched = dict.fromkeys(path for change in state["changes"].values() for path in change.get("unwatched", ()))
+    kept += [Kept(path, _UNWATCHED) for path in unwatched]
     first, last = stretch.skipped[-1]
     return Rewind(f"rewind-{first}-{last}-{checkpoint}", tuple(runs), (), (), tuple(kept))
 
@@ -82,19 +97,26 @@ def _why_kept(call: dict[str, Any]) -> str | None:
     if call.get("git"):
         return "the repository's own history is never rewound"
     if call["effect"] == Effect.WORKSPACE:
-        return f"there was no checkpoint: {call['untracked']}" if "untracked" in call else None
+        if call.get("status") == ActionStatus.UNKNOWN:
+            return "it was cut off before its changes were recorded"
+        if call.get("arguments", {}).get("background"):
+            return "what a background job changes is not rewound"
+        return call.get("untracked")
     happened = call.get("status") in (ActionStatus.SUCCEEDED, ActionStatus.UNKNOWN) or "exit_code" in call
     return "it acted outside the workspace" if happened else None
 
 
-def _steps(state: State) -> list[tuple[str, str]]:
-    """What the agent, and earlier rewinds, did to the files. Never what changed between their actions."""
-    ours = (change for change in state["changes"].values() if "action_id" in change or "rewind" in change)
-    return [(change["before"], change["after"]) for change in ours if "before" in change]
+def _with_files(
+    outline: Rewind, restore: tuple[str, ...], delete: tuple[str, ...], unrestorable: Sequence["Unrestorable"]
+) -> Rewind:
+    files = {file.path: Kept(file.path, file.reason) for file in unrestorable}
+    kept = (*files.values(), *(each for each in outline.kept if each.what not in files))
+    return attrs.evolve(outline, restore=restore, delete=delete, kept=kept)
 
 
-async def _on_thread(function: Any, *args: object) -> Any:
+@contextlib.contextmanager
+def _refusing_on_failure() -> Iterator[None]:
     try:
-        return await trio.to_thread.run_sync(function, *args)
+        yield
     except ToolError as error:
         raise Conflict(f"the files cannot be rewound: {error}") from None

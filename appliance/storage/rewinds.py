@@ -1,5 +1,6 @@
 """The journal's side of a rewind: what happened since a point, and the event that skips it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -24,6 +25,8 @@ class Stretch:
 
     session: SessionRow
     state: State
+    # What actions and earlier rewinds did to the files, in order, as pairs of checkpoints.
+    steps: list[tuple[str, str]]
     # What the conversation leaves out afterwards.
     skipped: Ranges
     # The earlier rewinds' records, by id.
@@ -47,7 +50,8 @@ def since(connection: Connection, identity: Identity, session_id: str, point: Re
     rows = connection.query(
         "select seq, run, turn, patch from lingxi.events where session = ? and seq >= ?", session.key, first
     )
-    return Stretch(session, journal.fold(sorted(journal.Entry(*row) for row in rows)), skipped, rewinds)
+    entries = sorted(journal.Entry(*row) for row in rows)
+    return Stretch(session, journal.fold(entries), list(_steps(entries)), skipped, rewinds)
 
 
 def record(tx: Transaction, stretch: Stretch, id: str, fields: dict[str, Any]) -> None:
@@ -64,6 +68,13 @@ def record(tx: Transaction, stretch: Stretch, id: str, fields: dict[str, Any]) -
 def require_idle(session: SessionRow) -> None:
     if session.active_id:
         raise Conflict(f"the run {session.active_id!r} is in progress; cancel it, or wait, before you rewind")
+
+
+def _steps(entries: list[journal.Entry]) -> Iterator[tuple[str, str]]:
+    for patch in (msgspec.json.decode(entry.patch) for entry in entries if '"step"' in entry.patch):
+        for fields in (*patch.get("tool_calls", {}).values(), *patch.get("changes", {}).values()):
+            if "step" in fields:
+                yield tuple(fields["step"])
 
 
 def _first_seq(connection: Connection, identity: Identity, session: SessionRow, point: RewindPoint) -> int:

@@ -1,5 +1,6 @@
 """What a built-in tool works with during one action, and what it leaves for the journal."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
 
 @attrs.define(kw_only=True)
 class Desk:
-    files: "Workspace"
+    _open_files: Callable[[], "Workspace"]
+    in_host_folder: bool
     sandbox: "Sandbox"
     access: "Access"
     # Why no code may run here, if none may.
@@ -36,3 +38,7 @@ class Desk:
     artifacts: list[Artifact] = attrs.Factory(list)
     # For the tool call's record.
     facts: dict[str, Any] = attrs.Factory(dict)
+
+    @functools.cached_property
+    def files(self) -> "Workspace":
+        return self._open_files()

@@ -15,9 +15,11 @@ from appliance.domain.runs import Status
 from appliance.storage import journal, states
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow
-from appliance.worker import actions, gate, workspace
+from appliance.tools.builtin.commands import shell
+from appliance.tools.builtin.declaring import LONGEST_COMMAND
+from appliance.worker import actions, gate, tracking, workspace
 from appliance.worker.active import ActiveRun, Stop
-from appliance.worker.outputs import cut
+from appliance.worker.outputs import as_text, cut
 
 _EVIDENCE_CHARACTERS = 4000
 
@@ -28,6 +30,7 @@ async def check_outcome(run: ActiveRun, answer: Any, gaps: list[str]) -> Outcome
     product_checks = () if row.parent else run.policy.checks
     if not (row.has_effects or row.leads or obligations or product_checks):
         return judge((), gaps)
+    await tracking.end_jobs(run)
     commands = await _run_commands(run, [obligation.command for obligation in obligations if obligation.command])
     if isinstance(commands, Stop):
         return commands
@@ -37,11 +40,12 @@ async def check_outcome(run: ActiveRun, answer: Any, gaps: list[str]) -> Outcome
     everyones = [action for action in journal.actions_in(state).values() if not action.check]
     own = [action for action in everyones if state["tool_calls"][action.id]["run_id"] == row.id]
 
-    asked = [await _meet(run, obligation, commands, everyones) for obligation in obligations]
+    asked = [await _meet(run, obligation, commands, everyones, state) for obligation in obligations]
     for hook in product_checks:
         name = getattr(hook, "__name__", "a product's check")
         asked.append(await _ask(run, name, functools.partial(hook, run.context, answer)))
     checks = [*asked, *await _verify_actions(run, own), *await workspace.check_files(run, state, own)]
+    checks += await workspace.check_attached(run)
     gaps += [action.gap for action in own if action.status is ActionStatus.UNKNOWN]
     for task in tasks:
         if task.status is Status.COMPLETED and task.result:
@@ -71,25 +75,30 @@ def _read_record(connection: Connection, run: RunRow, whole_team: bool) -> tuple
 async def _run_commands(run: ActiveRun, commands: list[str]) -> dict[str, Action] | Stop:
     """As actions in a turn of their own, which the model is not shown. So they are sandboxed and durable."""
     conversation = run.conversation
-    if not commands:
+    # A product's own tool of that name need not fail when its command does.
+    if not commands or run.kit.tools.get(shell.name) is not shell:
         return {}
     if not (conversation.actions and conversation.actions[0].check):
-        arguments = {"timeout": run.policy.check_seconds}
-        calls = tuple(ToolCall("shell", {"command": command, **arguments}) for command in commands)
+        arguments = {"timeout": min(run.policy.check_seconds, LONGEST_COMMAND)}
+        calls = tuple(ToolCall(shell.name, {"command": command, **arguments}) for command in commands)
         patch = conversation.add_calls(calls, check=True)
         run.lease.stage(run.progress(Event(Kind.TASK_UPDATED, conversation.turn, patch)))
     return await actions.carry_out(run) or dict(zip(commands, conversation.actions, strict=True))
 
 
-async def _meet(run: ActiveRun, obligation: Obligation, commands: dict[str, Action], done: list[Action]) -> Check:
+async def _meet(
+    run: ActiveRun, obligation: Obligation, commands: dict[str, Action], done: list[Action], state: State
+) -> Check:
     if obligation.artifact:
         return await workspace.deliver(run, obligation.artifact)
     if obligation.command:
-        action = commands[obligation.command]
-        # Without an intent it never ran: it was refused, or this run has no shell.
-        ran = action.effect is not None and action.status in (ActionStatus.SUCCEEDED, ActionStatus.FAILED)
+        name = f"command {obligation.command}"
+        if (action := commands.get(obligation.command)) is None:
+            return Check(None, "It was not run: this run does not have the built-in `shell`.", name)
+        # Without an exit code it was refused, or its sandbox did not start: no repair by the model would help.
+        ran = "exit_code" in state["tool_calls"][action.id] and action.status is not ActionStatus.CANCELLED
         passed = action.status is ActionStatus.SUCCEEDED if ran else None
-        return Check(passed, cut(action.output, _EVIDENCE_CHARACTERS), f"command {obligation.command}")
+        return Check(passed, cut(action.output, _EVIDENCE_CHARACTERS), name)
     calls = [
         action.id for action in done if action.name == obligation.action and action.status is ActionStatus.SUCCEEDED
     ]
@@ -117,11 +126,12 @@ async def _ask(run: ActiveRun, name: str, hook: Any, *, on_asyncio: bool = False
         said = await gate.run_hook(run, "verify", hook, on_asyncio=on_asyncio, seconds=run.policy.check_seconds)
     except gate.HookFailed as failure:
         return Check(False if failure.deliberate else None, str(failure), name)
-    if isinstance(said, Check):
-        return Check(said.passed, cut(said.evidence, _EVIDENCE_CHARACTERS), said.name or name)
-    if said is None or isinstance(said, bool):
-        return Check(said, f"It returned {said}.", name)
-    return Check(None, f"It returned a {type(said).__name__}, and not True, False or a Check.", name)
+    check = said if isinstance(said, Check) else Check(said)
+    name = as_text(check.name or name)
+    if not isinstance(check.passed, bool | None):
+        return Check(None, f"Its verdict is a {type(check.passed).__name__}, and not True, False or None.", name)
+    evidence = as_text(check.evidence or f"It returned {check.passed}.")
+    return Check(check.passed, cut(evidence, _EVIDENCE_CHARACTERS), name)
 
 
 def _unverified(run: ActiveRun, own: list[Action]) -> Iterable[str]:

@@ -18,6 +18,8 @@ from appliance.storage import answers
 from appliance.storage.lease import Change, apply_change
 from appliance.storage.transaction import Transaction
 from appliance.storage.writes import Point, Write
+from appliance.tools.builtin.kernel import python
+from appliance.worker import cells
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.gate import Allowed
 from appliance.worker.intents import Then, commit_intent, commit_receipt, recorded
@@ -52,11 +54,18 @@ class Detached:
             fields = await self._tracker.begin() if self._tracker else {}
             if not await commit_intent(run, [allowed], **fields):
                 return Stop.STALE
-            if allowed.desk:
+            if allowed.desk and allowed.tool is python:
                 allowed.desk.host = self._call_host
+                await cells.prepare_kernel(run, allowed.action, allowed.desk)
             run.equipment.background.start_soon(self._perform)
             started = True
-            return await self._attend() or await self._record(then)
+            stop = await self._attend()
+            if stop is Stop.STALE:
+                # The run is still ours, so the cell gets a true receipt and does not pass for a crash.
+                self._stop_tool()
+                await self._from_tool.receive()
+                return await self._record(None) or stop
+            return stop or await self._record(then)
         finally:
             self._stop_tool()
             self._released.set()
@@ -120,7 +129,8 @@ class Detached:
                 receipt = await invoke(self._run, allowed)
             changes = await tracker.finish() if tracker else []
         if receipt is None and tracker and allowed.conduct.effect is Effect.WORKSPACE:
-            receipt = Receipt(ActionStatus.CANCELLED, f"Interrupted. {tracker.summary()}")
+            made = cells.host_calls(allowed.action, self._run.conversation.actions)
+            receipt = Receipt(ActionStatus.CANCELLED, f"Interrupted before it finished. {tracker.summary()}{made}")
         self._receipt = receipt or unknown_receipt("It was interrupted.")
         self._changes = [*leavings(allowed, self._turn), *changes]
         self._to_run.send_nowait(None)

@@ -55,8 +55,9 @@ class Gated:
 
 
 class HookFailed(Exception):
-    def __init__(self, message: str, *, deliberate: bool = False) -> None:
+    def __init__(self, role: str, message: str, *, deliberate: bool = False) -> None:
         super().__init__(message)
+        self.role = role
         self.deliberate = deliberate
 
 
@@ -87,7 +88,9 @@ async def evaluate(run: ActiveRun, action: Action) -> Allowed | Refused | Gated:
         if always or any(await _verdicts(run, "approval", run.policy.approval, hook, allowed)):
             return await _approval(run, allowed)
     except HookFailed as failure:
-        return _denied("a failed check", str(failure))
+        # A built-in tool's preview finds what the call itself would have: that is a failure, and nobody's refusal.
+        mistaken = desk and failure.deliberate and failure.role == "preview"
+        return _invalid(str(failure)) if mistaken else _denied("a failed check", str(failure))
     return allowed
 
 
@@ -111,11 +114,11 @@ async def run_hook(
         with trio.fail_after(seconds):
             return await call(hook, on_asyncio=on_asyncio)
     except trio.TooSlowError:
-        raise HookFailed(f"its {role} check took more than {seconds:g} s.") from None
+        raise HookFailed(role, f"its {role} check took more than {seconds:g} s.") from None
     except ToolError as error:
-        raise HookFailed(str(error), deliberate=True) from None
+        raise HookFailed(role, str(error), deliberate=True) from None
     except Exception as error:
-        raise HookFailed(f"its {role} check failed: {describe(error)}") from None
+        raise HookFailed(role, f"its {role} check failed: {describe(error)}") from None
 
 
 async def _verdicts(run: ActiveRun, role: str, rule: Rule | None, hook: Hook | None, proposed: Allowed) -> list[Any]:

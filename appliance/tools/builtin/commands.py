@@ -1,8 +1,6 @@
 """The shell, its background jobs, and git."""
 
-import contextlib
 import shlex
-import subprocess
 from collections.abc import Sequence
 from typing import Literal
 
@@ -21,6 +19,7 @@ from appliance.tools.builtin.declaring import (
     check_timeout,
     running_code,
 )
+from appliance.tools.builtin.git_user import settings_for_git
 from appliance.tools.context import ToolContext
 from appliance.tools.desk import Desk
 
@@ -31,6 +30,8 @@ ENDINGS = {
     Ending.TOO_MANY_PROCESSES: "It started too many processes, and was stopped.",
 }
 _GIT_TIMEOUT = 600.0
+# As in a shell rule, it admits no further words.
+_WHOLE = " $"
 
 
 def _shell_conduct(desk: Desk, arguments: Arguments) -> Conduct:
@@ -49,15 +50,17 @@ async def shell(
 ) -> str:
     """Run a shell command in the workspace, and get its output and exit code.
 
-    Each call is a new shell with no input, in a sandbox where only the workspace lasts and .git is
-    read-only (use `git`). There is no network unless you set `network`, which the user must approve.
-    `timeout` is in seconds. With `background`, it returns at once with an id for `job`.
+    Each call is a new bash with no input, in a sandbox of its own. Only the workspace lasts: not /tmp, not
+    the home folder, and no process that it started. .git is read-only (use `git`). There is no network unless
+    you set `network`, which the user must approve; installing packages needs it. Each call has its own
+    localhost, so start a server and its client in the same command. `timeout` is in seconds, up to 3600.
+    With `background`, it returns at once with an id for `job`.
     """
     desk = ctx.desk
     access = attrs.evolve(desk.access, network=network)
     if background:
         id = await desk.sandbox.jobs.start(desk.job_owner, command, access, timeout=LONGEST_COMMAND)
-        return f"Started job {id}. It ends with this request, or after an hour."
+        return f"Started job {id}. It is stopped when you give your final answer, or after an hour."
     result = await desk.sandbox.run(command, access, timeout=timeout, on_output=desk.show)
     return _report(desk, result.output, result.ending, result.exit_code)
 
@@ -76,8 +79,9 @@ async def job(ctx: ToolContext, id: str, action: Literal["poll", "stop"] = "poll
 def _git_conduct(desk: Desk, arguments: Arguments) -> Conduct:
     words = _words(arguments["args"])
     access = check_git_arguments(words)
-    # Pushing is allowed by the whole command, and anything else by its subcommand.
-    grants = (shlex.join(words if access is GitAccess.PUSH or words[0].startswith("-") else words[:1]),)
+    # Where further words could do harm that nothing contains, a rule is for the whole command.
+    whole = access is GitAccess.PUSH or words[0].startswith("-") or not desk.access.sandboxed
+    grants = (f"{shlex.join(words)}{_WHOLE}" if whole else words[0],)
     conduct = running_code(desk, network=access in (GitAccess.NETWORK, GitAccess.PUSH), grants=grants)
     if conduct.effect is Effect.WORKSPACE and access is GitAccess.READ:
         return Conduct(Effect.READ, grants=grants)
@@ -88,7 +92,7 @@ def _git_conduct(desk: Desk, arguments: Arguments) -> Conduct:
 
 def _git_admitted(grants: Sequence[str], arguments: Arguments) -> bool:
     words = _words(arguments["args"])
-    return shlex.join(words) in grants or (words[0] in grants and check_git_arguments(words) is not GitAccess.PUSH)
+    return f"{shlex.join(words)}{_WHOLE}" in grants or words[0] in grants
 
 
 @builtin(
@@ -101,34 +105,19 @@ def _git_admitted(grants: Sequence[str], arguments: Arguments) -> bool:
 async def git(ctx: ToolContext, args: list[str] | str) -> str:
     """Run git in the workspace, with the words that follow `git`: ["commit", "-m", "Fix the parser"].
 
-    It cannot change the repository's configuration or hooks. Fetching and pushing need the user's approval.
+    It cannot change the repository's configuration or hooks. Fetching and pushing need the user's approval,
+    and have none of the user's credentials.
     """
     desk, words = ctx.desk, _words(args)
     kind = check_git_arguments(words)
     writes, network = kind is not GitAccess.READ, kind in (GitAccess.NETWORK, GitAccess.PUSH)
     access = attrs.evolve(desk.access, writable=writes and desk.access.writable, git_writable=writes, network=network)
-    # The user's own configuration is not in the sandbox. The repository's still comes first.
-    settings = desk.access.settings or desk.sandbox.settings
-    variables = {**await trio.to_thread.run_sync(_identity, desk.access.workspace), **_QUIET_GIT, **settings.variables}
-    access = attrs.evolve(access, settings=attrs.evolve(settings, variables=variables))
+    host_folder = access.workspace if desk.in_host_folder else None
+    settings = await trio.to_thread.run_sync(settings_for_git, access.settings or desk.sandbox.settings, host_folder)
+    access = attrs.evolve(access, settings=settings)
     result = await desk.sandbox.run(["git", *words], access, timeout=_GIT_TIMEOUT, on_output=desk.show)
     desk.facts["git"] = {"args": words, "access": kind, "exit_code": result.exit_code}
     return _report(desk, result.output, result.ending, result.exit_code)
-
-
-_QUIET_GIT = {"GIT_EDITOR": "true", "GIT_PAGER": "cat", "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
-
-
-def _identity(workspace: object) -> dict[str, str]:
-    """Who commits: the user, as git knows them here. Reading configuration runs no program."""
-    found = {"user.name": "lingxi-appliance", "user.email": "agent@localhost"}
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        command = ["git", "-C", str(workspace), "config", "--no-includes", "--get-regexp", r"^user\.(name|email)$"]
-        listed = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=5).stdout
-        found |= {key: value for key, _, value in (line.partition(" ") for line in listed.splitlines()) if value}
-    return {
-        f"GIT_{who}_{key.upper()}": found[f"user.{key}"] for who in ("AUTHOR", "COMMITTER") for key in ("name", "email")
-    }
 
 
 def _words(args: list[str] | str) -> list[str]:

@@ -42,7 +42,6 @@ def running_code(desk: Desk, *, network: bool = False, grants: tuple[str, ...] =
     return Conduct(Effect.WORKSPACE, None, True, grants)
 
 
-def check_timeout(seconds: float) -> float:
+def check_timeout(seconds: float) -> None:
     if not 0 < seconds <= LONGEST_COMMAND:
-        raise ToolError(f"timeout must be from 1 to {LONGEST_COMMAND:g} seconds.")
-    return seconds
+        raise ToolError(f"timeout is in seconds, and must be above 0 and at most {LONGEST_COMMAND:g}.")

@@ -23,7 +23,8 @@ def _writes(desk: Desk, arguments: Arguments) -> Conduct:
 def read(ctx: ToolContext, path: str, offset: int = 1, limit: int = 2000) -> str:
     """Read a file of the workspace: up to `limit` lines, from line `offset`.
 
-    A folder gives its listing (start with "."), and an image is shown to you.
+    Each line comes after its number, which is not part of the file. A folder gives its listing (start
+    with "."), and a PNG, JPEG, GIF or WebP image is shown to you.
     """
     page = ctx.desk.files.read(path, offset, limit)
     if image := page.image:

@@ -18,9 +18,11 @@ def _conduct(desk: Desk, arguments: Arguments) -> Conduct:
 async def python(ctx: ToolContext, code: str, timeout: float = 120) -> str:
     """Run Python in the workspace, and get what it prints and the value of its last expression.
 
-    Variables last from one call to the next. It is sandboxed, with no network. Save a chart to a file,
-    and `read` it to see it. The code can call your other tools as `host.NAME(argument=...)`, which returns
-    the result or raises `host.Error`; a call that must wait for the user ends the cell.
+    Variables and imported modules last from one call to the next. It is sandboxed, with no network, so
+    see which packages there are before you rely on one. Save a chart as a PNG, and `read` it to see it.
+    The code can call your other tools as `host.NAME(argument=...)`, which returns the result as you
+    would get it (so use `open` for a file's content) or raises `host.Error`; a call that must wait for the
+    user ends the cell. `timeout` is in seconds.
     """
     desk = ctx.desk
     assert desk.host is not None
@@ -30,11 +32,13 @@ async def python(ctx: ToolContext, code: str, timeout: float = 120) -> str:
         cell.new_kernel and desk.used_python and "[The kernel was restarted, so earlier variables were lost.]",
         cell.output.text.rstrip(),
         cell.value,
-        cell.error,
+        cell.error and cell.error.rstrip(),
         ENDINGS.get(cell.ending),
         cell.kernel_lost and "[The kernel has ended, and its variables are lost.]",
     )
-    text = "\n".join(part for part in parts if part) or "[no output]"
-    if cell.ending is not Ending.ENDED_BY_HOST and (cell.error or cell.ending is not Ending.FINISHED):
+    text = "\n".join(part for part in parts if part)
+    if cell.ending is Ending.ENDED_BY_HOST:
+        return text
+    if cell.error or cell.ending is not Ending.FINISHED:
         raise ToolError(text)
-    return text
+    return text or "[no output]"
