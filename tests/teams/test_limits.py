@@ -4,8 +4,9 @@ import pytest
 
 from appliance import Budget, Role, Status
 from appliance.eval import ScriptedModel, ToolCall
-from tests.support.runtime import Spy, act, one_database
-from tests.teams.cast import Cast, delegate, sound_team, task, verdict
+from appliance.worker.active import ActiveRun
+from tests.support.runtime import ME, Hold, Spy, act, happens, one_database
+from tests.teams.cast import Cast, delegate, reaches, sound_team, task, verdict
 
 
 @one_database
@@ -69,12 +70,25 @@ async def test_twenty_tasks_on_two_workers_share_one_budget_and_one_answer_raise
 
 
 @one_database
-async def test_a_budget_raised_at_the_first_wait_is_not_asked_for_again(team):
-    runtime = await team(Cast(leader=[delegate(*(task(f"t{number}") for number in range(40))), "Done."]))
+async def test_a_budget_raised_while_a_task_was_about_to_ask_is_not_asked_for_again(team, monkeypatch):
+    about_to_ask, park = Hold(), ActiveRun.park_for_budget
 
-    state = await runtime.answer(await runtime.run(budget=Budget(calls=2)), budget=Budget(calls=100))
+    async def park_late(run, shortfall):
+        if run.lease.run.id == "r:b":
+            await about_to_ask()
+        return await park(run, shortfall)
 
-    assert state.status is Status.COMPLETED
+    monkeypatch.setattr(ActiveRun, "park_for_budget", park_late)
+    runtime = await team(Cast(leader=[delegate(task("a"), task("b")), "Done."]))
+    state = await runtime.run(budget=Budget(calls=1))
+    await happens(about_to_ask.reached)
+    await reaches(runtime, "r", Status.WAITING)
+    await reaches(runtime, "r:a", Status.WAITING)
+    await runtime.control.answer(ME, state.waits[0].id, budget=Budget(calls=100))
+
+    about_to_ask.released.set()
+
+    assert (await runtime.settled()).status is Status.COMPLETED
 
 
 @one_database
