@@ -78,7 +78,7 @@ def parse_request(identity: Identity, text: str, options: Mapping[str, Any]) -> 
         check_attachments(request.attachments)
     if request.mcp is not None:
         _check_servers(identity, request.mcp)
-    if request.workspace is None:
+    if not request.workspace:
         return request
     if not identity.operator:
         raise Forbidden("only the operator can choose a workspace")

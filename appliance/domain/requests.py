@@ -104,6 +104,7 @@ class Request:
     session_id: str | None = None
     agent_id: str | None = None
     kind: str = AGENT_KIND
+    # A host folder; or empty for a home of its own, even where the appliance has a default folder.
     workspace: str | None = None
     permission: Permission | None = None
     budget: Budget | None = None

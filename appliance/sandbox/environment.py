@@ -7,6 +7,8 @@ from appliance.sandbox.settings import MEGABYTE, SandboxSettings, host_path
 
 _INHERITED = ("TZ", "PYENV_VERSION", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "JAVA_HOME", "GOROOT", "VOLTA_HOME")
 _UNATTENDED = {
+    # A .pyc is trusted by size and whole seconds, and an agent edits faster than that.
+    "PYTHONDONTWRITEBYTECODE": "1",
     "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
     "TERM": "dumb",
     "NO_COLOR": "1",

@@ -48,7 +48,7 @@ def enqueue(
             _check_session(session, identity, request)
         else:
             owner = identity.tenant_id, identity.principal_id
-            workspace = request.workspace or default_workspace
+            workspace = default_workspace if request.workspace is None else request.workspace or None
             session = SessionRow(new_key(), *owner, session_id, title_from(request.text), tx.now, tx.now, workspace)
             tx.add(session)
         run = RunRow(
@@ -150,7 +150,7 @@ def _steer(
 def _check_session(session: SessionRow, identity: Identity, request: Request) -> None:
     if not identity.may_see(session.tenant, session.principal):
         raise not_found("session", session.id)
-    if request.workspace not in (None, session.workspace):
+    if request.workspace not in (None, session.workspace or ""):
         raise Conflict(f"the session {session.id!r} works in {session.workspace or 'its own home'}; start a new one")
     if session.unfinished >= MAX_UNFINISHED_RUNS and request.on_busy is OnBusy.QUEUE:
         raise Conflict(f"the session already has {MAX_UNFINISHED_RUNS:,} unfinished runs, which is the limit")

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import itertools
 import time
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,6 @@ from appliance.storage.lease import Change, Lease, apply_change
 from appliance.storage.rows import RunRow
 from appliance.storage.transaction import Transaction
 from appliance.storage.writes import Point
-from appliance.tools.builtin.kernel import python
 from appliance.tools.context import RunContext
 from appliance.tools.definition import Tool
 from appliance.tools.desk import Desk
@@ -64,16 +62,10 @@ class ActiveRun:
             session.key,
             functools.partial(setup.folders.path, session),
         )
-        # The workspace as this run's latest action left it.
-        self.last_checkpoint: str | None = None
         self.cell_running = False
 
     async def desk(self, tool: Tool | None) -> Desk:
-        desk = await self.equipment.workshop.desk(self.lease.run, self.lease.session, self.permission, tool)
-        if tool is python:
-            earlier = itertools.islice(self.conversation.messages, self.conversation.passages[-1].start)
-            desk.used_python = any(call.name == tool.name for message in earlier for call in message.calls)
-        return desk
+        return await self.equipment.workshop.desk(self.lease.run, self.lease.session, self.permission, tool)
 
     def progress(self, change: Change) -> Change:
         """A change that shows that the run is getting somewhere."""

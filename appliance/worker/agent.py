@@ -59,7 +59,7 @@ class AgentLoop:
 
     async def _read_messages(self) -> Stop | None:
         run, conversation = self._run, self._conversation
-        if run.lease.has_mail:
+        if run.lease.has_mail and not conversation.final_reply:
             return Stop.STALE
         if run.kit.has_workspace and not self._oriented and (conversation.unread or not conversation.final_reply):
             self._oriented = True
