@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 import attrs
 from quart_trio.wrappers import TrioResponse
 
-from appliance.domain.errors import Unavailable
+from appliance.domain.errors import ApplianceError
 from appliance.domain.events import Frame
 from appliance.server import sse
 from appliance.server.guard import Grant
@@ -33,7 +33,8 @@ async def stream_events(serving: Serving, grant: Grant, query: EventsQuery, last
 
 async def _writes(serving: Serving, grant: Grant, session_id: str | None, after: int | None) -> AsyncGenerator[bytes]:
     silence = _FIRST_KEEP_ALIVE_SECONDS if after is not None or session_id is None else KEEP_ALIVE_SECONDS
-    with serving.watcher.watch(grant.token_id) as watch, contextlib.suppress(Unavailable):
+    # The stream ends if its session is deleted, or the database stays away.
+    with serving.watcher.watch(grant.token_id) as watch, contextlib.suppress(StopAsyncIteration, ApplianceError):
         async with serving.control.follow(grant.identity, session_id, after) as stream:
             while not watch.reason:
                 frames = []

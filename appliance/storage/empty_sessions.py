@@ -20,6 +20,7 @@ def create(
     name = name_of(identity.tenant_id, id)
 
     def apply(tx: Transaction) -> SessionSummary:
+        tx.look_up([], [name])
         if (session := tx.session_named(name)) is None:
             owner = identity.tenant_id, identity.principal_id
             session = SessionRow(new_key(), *owner, id, _TITLE, tx.now, tx.now, workspace or default_workspace, mcp)
@@ -36,4 +37,4 @@ def create(
             tx.save(session)
         return summary(session)
 
-    return Write(Point.ENQUEUE, apply, session_name=name)
+    return Write(Point.ENQUEUE, apply)

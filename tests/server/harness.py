@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,24 @@ def in_turn(*lines: Any) -> ScriptedModel:
 class Api:
     http: httpx2.AsyncClient
     stop: Any
+    control: Any
+    # Set once the server has wholly stopped.
+    stopped: trio.Event
+
+    @contextlib.contextmanager
+    def using(self, headers: dict[str, Any]) -> Iterator[None]:
+        """With these headers in place of the operator's token."""
+        before, self.http.headers = self.http.headers, headers
+        try:
+            yield
+        finally:
+            self.http.headers = before
+
+    async def issue(
+        self, tenant_id: str | None = "acme", principal_id: str | None = "ann", **more: Any
+    ) -> dict[str, str]:
+        issued = await self.post("/tokens", tenant_id=tenant_id, principal_id=principal_id, **more)
+        return {"x-lingxiao-token": issued["token"]}
 
     async def get(self, path: str, **params: Any) -> Any:
         return (await self.http.get(f"/api/v1{path}", params=params)).raise_for_status().json()
@@ -106,7 +124,7 @@ async def open_api(
     settings = ServerSettings(port=0, **server or {})
     # Whatever the settings say, nothing beyond loopback is listened on.
     with open_listener(ServerSettings(port=0)) as listener:
-        url, serving = url_of(listener), trio.CancelScope()
+        url, serving, stopped = url_of(listener, settings.scheme), trio.CancelScope(), trio.Event()
         async with contextlib.AsyncExitStack() as stack:
             control = await stack.enter_async_context(open_control_plane(database, data=Path.home(), **plane))
             opened = model and await stack.enter_async_context(open_worker(control, model=model, **worker or {}))
@@ -114,16 +132,17 @@ async def open_api(
             stack.callback(nursery.cancel_scope.cancel)
             if opened:
                 await nursery.start(opened.serve)
-            about = About("0", 1, None, (), None)
+            about = About("0", 1, None, (), "/etc/appliance.toml")
             await nursery.start(
-                _within, serving, functools.partial(serve_http, control, listener, settings, TOKEN, about)
+                _within, serving, stopped, functools.partial(serve_http, control, listener, settings, TOKEN, about)
             )
             client = httpx2.AsyncClient(
                 base_url=url, headers={"x-lingxiao-token": TOKEN}, timeout=90, trust_env=False, verify=False
             )
-            yield Api(await stack.enter_async_context(client), serving.cancel)
+            yield Api(await stack.enter_async_context(client), serving.cancel, control, stopped)
 
 
-async def _within(scope: trio.CancelScope, serve: Any, task_status: trio.TaskStatus[None]) -> None:
+async def _within(scope: trio.CancelScope, stopped: trio.Event, serve: Any, task_status: trio.TaskStatus[None]) -> None:
     with scope:
         await serve(task_status)
+    stopped.set()

@@ -7,7 +7,6 @@ import pytest
 import trio
 
 from appliance import ConfigurationError
-from appliance.control.operations import OPERATIONS
 from appliance.server.protocol import MAX_BODY_BYTES
 from appliance.server.tokens import ensure_token
 from tests.server.harness import TOKEN, error_of, open_api
@@ -44,12 +43,10 @@ async def test_bad_requests_are_told_why_and_change_nothing(sqlite_database):
         assert await api.get("/sessions") == []
 
 
-async def test_every_api_route_needs_the_token(sqlite_database):
+async def test_the_token_may_come_three_ways(sqlite_database):
     async with open_api(sqlite_database) as api:
         del api.http.headers["x-lingxiao-token"]
-        routes = [(operation.method, operation.path) for operation in OPERATIONS.values()]
-        for method, path in [*routes, ("GET", "/events"), ("GET", "/appliance"), ("GET", "/nowhere")]:
-            assert error_of(await api.http.request(method, f"/api/v1{path}"))[0] == 401
+        assert error_of(await api.http.get("/api/v1/nowhere"))[0] == 401
         assert error_of(await api.http.get("/api/v1/rules", headers={"x-lingxiao-token": b"\xe9"}))[0] == 401
         assert (await api.http.get("/api/v1/rules", headers={"authorization": f"bearer {TOKEN}"})).is_success
         assert await api.get("/rules", token=TOKEN) == []

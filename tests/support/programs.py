@@ -11,6 +11,7 @@ DEBIAN_PACKAGES = {
     "bwrap": "bubblewrap",
     "initdb": "postgresql",
     "nginx": "nginx",
+    "openssl": "openssl",
     "pgbouncer": "pgbouncer",
 }
 

@@ -196,7 +196,7 @@ class Methods:
         # It needs a person, whose answer is an event.
         async with self._control.follow(self._identity, run.session_id) as stream:
             while run.status not in ENDED:
-                if any(frame.seq for frame in await anext(stream)):
+                if (frames := await anext(stream, None)) is None or any(frame.seq for frame in frames):
                     run = await self._control.wait(self._identity, run.id)
         return run
 

@@ -13,7 +13,7 @@ from quart import Response, request
 from quart_trio.wrappers import TrioResponse
 
 from appliance.control.tokens import change_access, hash_of
-from appliance.domain.errors import ApplianceError
+from appliance.domain.errors import ApplianceError, NotFound
 from appliance.domain.requests import is_id
 from appliance.server import sse
 from appliance.server.acp import rpc
@@ -150,7 +150,15 @@ class _Stream:
         if resumed := [each for each in new if each.after is not None]:
             await self._store.write(Write(Point.UPKEEP, lambda tx: connections.spend_cursors(tx, id, resumed)))
         for each in new:
-            await updates.subscribe(each.session_id, each.after)
+            try:
+                await updates.subscribe(each.session_id, each.after)
+            except NotFound:
+                await self._forget(each.session_id)
+
+    async def _forget(self, session_id: str | None) -> None:
+        await self._store.write(
+            Write(Point.UPKEEP, lambda tx: connections.unsubscribe(tx, self._connection.id, session_id))
+        )
 
 
 @attrs.frozen

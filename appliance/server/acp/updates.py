@@ -92,6 +92,10 @@ class Updates:
                             subscription.sent = stream.cursor
                             subscription.moved.unpark_all()
                         frames = await anext(stream)
+            except StopAsyncIteration:
+                # The session was deleted.
+                if self._subscriptions.get(session_id) is subscription:
+                    self._drop(session_id)
             except Exception as error:
                 # A subscription never goes silent: the client is made to reconnect.
                 self._watch.end(reportable(error))
