@@ -93,11 +93,11 @@ def reassess_dependents(tx: Transaction, task: RunRow) -> list[RunRow]:
     while pending:
         dependent = tx.run(heapq.heappop(pending)[1])
         # What already blocks it stays the cause, which spares a wide join from reading every dependency again.
-        if task.result and dependent.blocked_because:
+        if task.result and dependent.blocked_by:
             continue
         causes = [task.id] if task.result else map(blocker_of, _load(tx, dependent.after))
-        if (cause := next(filter(None, causes), None)) != dependent.blocked_because:
-            dependent.blocked_because = cause
+        if (cause := next(filter(None, causes), None)) != dependent.blocked_by:
+            dependent.blocked_by = cause
             tx.touch(dependent)
             _show_blocked(tx, dependent, cause and f"task `{task_id_in(cause)}` did not succeed")
             changed.append(dependent)
@@ -107,7 +107,7 @@ def reassess_dependents(tx: Transaction, task: RunRow) -> list[RunRow]:
 
 def blocker_of(task: RunRow) -> str | None:
     """The run id of the failed or cancelled task, if any, that keeps this one's dependents from starting."""
-    return task.id if task.status in (Status.FAILED, Status.CANCELLED) else task.blocked_because
+    return task.id if task.status in (Status.FAILED, Status.CANCELLED) else task.blocked_by
 
 
 def _names(tasks: list[RunRow]) -> str:
@@ -183,7 +183,7 @@ def _end_review(tx: Transaction, task: RunRow, reviewer: RunRow, *, wake: bool) 
 
 
 def _show_blocked(tx: Transaction, task: RunRow, reason: str | None) -> None:
-    record = {"blocked": reason, "blocked_by": task.blocked_because}
+    record = {"blocked": reason, "blocked_by": task.blocked_by}
     tx.emit(task, Event(Kind.TASK_BLOCKED if reason else Kind.TASK_UPDATED, 0, {"runs": {task.id: record}}))
 
 

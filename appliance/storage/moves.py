@@ -27,9 +27,9 @@ def move(tx: Transaction, run: RunRow, how: Move, parked_on: str | None = None, 
     run.status = status_after(run.status, how)
     if run.wake_at:
         fields["deferred"] = None
-    if run.blocked_because:
+    if run.blocked_by:
         fields["blocked"] = fields["blocked_by"] = None
-    run.lane = run.wake_at = run.worker = run.blocked_because = run.activity = None
+    run.lane = run.wake_at = run.worker = run.blocked_by = run.activity = None
     run.parked_on = parked_on
     if announced := run.in_team and (was_running or how is Move.CLAIM):
         run.active_at = tx.now

@@ -186,7 +186,7 @@ class RunRow(StoredRow):
     unmet: int = 0
     dependents: tuple[int, ...] = ()
     released: bool = False
-    blocked_because: str | None = None
+    blocked_by: str | None = None
     reviewed: bool = False
     review_id: str | None = None
     verdict: Verdict | None = None

@@ -32,7 +32,7 @@ def run_state(run: RunRow, session: SessionRow, waits: Iterable[Wait]) -> RunSta
         answer=result.answer if result else None,
         error=result.error if result else None,
         waits=tuple(waits),
-        blocked_by=session.active_id if behind else run.blocked_because,
+        blocked_by=session.active_id if behind else run.blocked_by,
         deferred=deferral(run),
         usage=run.usage,
         version=run.version,

@@ -48,7 +48,7 @@ def delegate(tx: Transaction, leader: RunRow, assignments: Sequence[Assignment],
             raise ToolError(f"`after` names `{id}`, and you have no such task.")
         if tasks[id].status in (Status.FAILED, Status.CANCELLED):
             raise ToolError(f"`after` names `{id}`, which is {tasks[id].status}. Retry it first, or leave it out.")
-        if cause := tasks[id].blocked_because:
+        if cause := tasks[id].blocked_by:
             raise ToolError(f"`after` names `{id}`, which is blocked because `{task_id_in(cause)}` did not succeed.")
     if leader is root:
         root.limits = budget
