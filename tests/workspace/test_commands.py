@@ -109,11 +109,11 @@ async def test_after_a_kill_the_command_is_not_run_again_and_a_rewind_spares_wha
 ):
     site, marker = site_on_each_database, secrets.token_hex()
     site.put({"old": "old", "notes": "notes"})
-    command = shell(f"rm old; echo ran >> log; {UNTIL_GO} # {marker}")
+    command = shell(f"rm old; echo ran >> log; mkdir ready; {UNTIL_GO} # {marker}")
     runtime = await site.start(serve=False, data=site.root / "data")
     await site.send(command)
     with started(work_until_killed, site.database, site.homes, command):
-        await eventually(lambda: site.files.get("log"))
+        await eventually((site.folder / "ready").exists)
     await eventually(lambda: not is_running(marker))
     site.put({"notes": "edited while it was down"})
     await runtime.restart(serve=True, data=None)
