@@ -65,6 +65,10 @@ class Wait:
     # Fingerprints of the tool's contract, and of everything that an approval is for.
     contract: str | None = None
     binding: str | None = None
+    # Why the call needs approval under any permission: the network, a push, or no sandbox.
+    caution: str | None = None
+    # False for a command that no rule could match.
+    rememberable: bool = True
     # What `remember` would save: command prefixes or a host. Without any, the whole tool.
     grants: tuple[str, ...] = ()
     choices: tuple[str, ...] = ()
@@ -89,6 +93,7 @@ class Rule:
     target: str
     created_at: str
     grants: tuple[str, ...] = ()
+    caution: str | None = None
 
 
 def wait_about(action: Action, kind: WaitKind, run_id: str, session_id: str, prompt: str, **more: Any) -> Wait:
@@ -112,6 +117,8 @@ def check_answer(wait: Wait, answer: Answer) -> None:
         )
     if answer.remember and answer.decision != "approve":
         raise InvalidRequest("`remember` goes only with the decision `approve`")
+    if answer.remember and not wait.rememberable:
+        raise InvalidRequest("no rule could match a command like this one; approve it without `remember`")
     if answer.answer is not None:
         check_text("answer", answer.answer)
     if answer.reason and not answer.reason.isspace():

@@ -134,8 +134,9 @@ class MountTable:
                 if not within(hidden, mount.source):
                     continue
                 # A folder that appeared later would be in plain view of a job that is still running.
-                with suppress(OSError):
-                    os.makedirs(hidden, mode=0o700)
+                if not os.path.splitext(hidden)[1]:
+                    with suppress(OSError):
+                        os.makedirs(hidden, mode=0o700)
                 if os.path.exists(hidden):
                     path = os.path.normpath(f"{mount.path}/{os.path.relpath(hidden, mount.source)}")
                     self._mounts[path] = Mount(Kind.HIDDEN, path, hidden)

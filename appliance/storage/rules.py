@@ -19,9 +19,8 @@ def save(tx: Transaction, run: RunRow, wait: Wait, scope: RuleScope) -> None:
     assert wait.contract is not None
     target = _targets(tx.session_of(run))[scope]
     subject = _subject(run, wait.contract, scope, target)
-    rule = Rule(
-        f"rule-{digest(subject, wait.grants)}", wait.tool, wait.contract, scope, target, timestamp(tx.now), wait.grants
-    )
+    id = f"rule-{digest(subject, wait.grants)}"
+    rule = Rule(id, wait.tool, wait.contract, scope, target, timestamp(tx.now), wait.grants, wait.caution)
     sql = "insert into lingxi.rules values (?, ?, ?, ?, ?) on conflict do nothing"
     tx.execute(sql, (rule.id, run.tenant, run.principal, subject, to_json(rule)))
 

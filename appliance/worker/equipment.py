@@ -102,7 +102,8 @@ class Equipment:
             tools[builtin.verdict.name] = builtin.verdict
         has_workspace = any(tool in TOOLS for tool in tools.values())
 
-        parts = [terms.agent.instructions or (prompts.AT_WORK if has_workspace else prompts.ASSISTANT)]
+        at_work = prompts.READING if roles and permission is Permission.READ else prompts.AT_WORK
+        parts = [terms.agent.instructions or (at_work if has_workspace else prompts.ASSISTANT)]
         if roles and name == LEADER:
             parts.append(prompts.ROLES[WORKER])
         if roles or leads:

@@ -158,7 +158,8 @@ async def _approval(run: ActiveRun, proposed: Allowed) -> Allowed | Gated:
     if latest:
         prompt += " What it would do has changed since you were asked."
     shown = preview and cut(preview, _PREVIEW_CHARACTERS)
-    details = {"preview": shown, "contract": contract, "binding": binding, "grants": conduct.grants}
+    details: dict[str, Any] = {"preview": shown, "contract": contract, "binding": binding, "caution": conduct.caution}
+    details |= {"grants": conduct.grants, "rememberable": tool.admits is None or bool(conduct.grants)}
     wait = wait_about(action, WaitKind.APPROVAL, lease.run.id, lease.run.session_id, prompt, **details)
     void = (functools.partial(waits.void, wait_id=latest.id),) if latest else ()
     return Gated(wait, is_new=True, changes=void)

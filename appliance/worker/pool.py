@@ -151,6 +151,8 @@ class Worker:
                 self._woken.set()
 
     async def _execute(self, lease: Lease) -> None:
+        if not (connected := self._equipment.workshop.connected).is_set():
+            await connected.wait()
         stop = Stop.STALE
         while stop is Stop.STALE:
             history = await lease.history()

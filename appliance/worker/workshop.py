@@ -17,6 +17,7 @@ from appliance.storage import states
 from appliance.storage.rows import RunRow, SessionRow
 from appliance.storage.tasks import open_services
 from appliance.tools import builtin
+from appliance.tools.builtin.scopes import mountable
 from appliance.tools.definition import Tool
 from appliance.tools.desk import Desk
 from appliance.tools.mcp import Mcp, McpServer, open_mcp
@@ -46,6 +47,10 @@ class Workshop:
         self._sandbox = sandbox
         self.presence = presence
         self.mcp = mcp
+        # Each MCP server has connected, or failed once. Until then a run would not find their tools.
+        self.connected = trio.Event()
+        if not settings.mcp:
+            self.connected.set()
         self.strict = settings.hardened or setup.store.database.remote
         self._self_check: SelfCheck | None = None
         self._checking = trio.Lock()
@@ -80,7 +85,7 @@ class Workshop:
         access = Access(
             folder,
             writable=permission is not Permission.READ,
-            write_scopes=run.scopes and tuple(_mountable(scope) for scope in run.scopes),
+            write_scopes=run.scopes and tuple(mountable(folder, scope) for scope in run.scopes),
             hidden=folders.private,
             sandboxed=works,
             settings=own,
@@ -108,6 +113,10 @@ class Workshop:
             for process in self._sandbox.kernels.release(owner):
                 await process.stop()
 
+    async def connect(self) -> None:
+        await self.mcp.ready()
+        self.connected.set()
+
     def may_be_remote(self, tool: str) -> bool:
         return any(tool.startswith(f"{server}_") for server in self._settings.mcp)
 
@@ -131,17 +140,10 @@ def explain(check: SelfCheck) -> str:
     return f"{check.cause} {check.remedy}"
 
 
-def _mountable(scope: str) -> str:
-    """A scope that does not exist yet must be made before it can be mounted: as a folder, unless it has a suffix."""
-    return scope if Path(scope).suffix else f"{scope}/"
-
-
 @contextlib.asynccontextmanager
 async def open_workshop(setup: Setup, settings: WorkshopSettings, presence: Presence) -> AsyncIterator[Workshop]:
     taken = [*setup.tools, *(tool.name for tool in builtin.TOOLS)]
     async with open_sandbox(settings.sandbox) as sandbox, open_mcp(settings.mcp, taken=taken) as mcp:
         workshop = Workshop(setup, settings, presence, sandbox, mcp)
-        # A run that resumes may have a call to one of their tools open.
-        await mcp.ready()
-        async with open_services(workshop.keep_tidy):
+        async with open_services(workshop.keep_tidy, workshop.connect):
             yield workshop

@@ -33,6 +33,8 @@ def by_shell(path, content):
         ("new/deep", "new/deep/a"),
         ("v1.0/", "v1.0/a"),
         ("src/old.py", "src/old.py"),
+        ("Makefile", "Makefile"),
+        ("new.txt", "new.txt"),
     ],
 )
 async def test_a_task_writes_in_its_scope_and_nowhere_else(team, files, put, scope, path):
@@ -108,3 +110,15 @@ async def test_each_diff_is_credited_to_the_task_that_made_it(team):
     credited = [(change["run_id"], file["path"]) for change in records["changes"].values() for file in change["files"]]
     assert sorted(credited) == [(f"r:{name}", f"{name}/{how}") for name in names for how in ("shell", "tool")]
     assert records["runs"]["r:b"]["result"]["files"] == ["b/shell", "b/tool"]
+
+
+async def test_a_command_leaves_no_trace_of_scopes_that_it_did_not_use(team, files):
+    scopes = ["LICENSE", "unused.txt", "empty.py"]
+    cast = Cast(
+        leader=[delegate(task("a", write=scopes)), "Done."],
+        a=[[shell("touch empty.py"), write("LICENSE", "MIT")], "Done."],
+    )
+
+    await (await team(cast)).run()
+
+    assert files() == {"LICENSE": "MIT", "empty.py": ""}

@@ -20,6 +20,7 @@ from appliance.tools.builtin.declaring import (
     running_code,
 )
 from appliance.tools.builtin.git_user import settings_for_git
+from appliance.tools.builtin.scopes import placeholders
 from appliance.tools.context import ToolContext
 from appliance.tools.desk import Desk
 
@@ -61,7 +62,8 @@ async def shell(
     if background:
         id = await desk.sandbox.jobs.start(desk.job_owner, command, access, timeout=LONGEST_COMMAND)
         return f"Started job {id}. It is stopped when you give your final answer, or after an hour."
-    result = await desk.sandbox.run(command, access, timeout=timeout, on_output=desk.show)
+    with placeholders(desk):
+        result = await desk.sandbox.run(command, access, timeout=timeout, on_output=desk.show)
     return _report(desk, result.output, result.ending, result.exit_code)
 
 
