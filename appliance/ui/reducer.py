@@ -62,7 +62,7 @@ class Changes:
 
 
 class OutOfStep(Exception):
-    """An event was skipped. The view is untouched, and needs the replay after its `seq`."""
+    """An event was skipped. The view needs the replay after its `seq`."""
 
 
 class SessionView:
@@ -75,6 +75,7 @@ class SessionView:
         # What to ask for to get the page of older records, or None if there is none.
         self.before: int | None = None
         self.state: State = empty_state()
+        self.deleted = False
         # By run, by tool call, and by run.
         self.drafts: dict[str, Draft] = {}
         self.outputs: dict[str, Draft] = {}
@@ -92,16 +93,25 @@ class SessionView:
     def open_waits(self) -> list[Record]:
         return [wait for wait in self.state["waits"].values() if wait["status"] == "open"]
 
-    def apply(self, *frames: Mapping[str, Any]) -> Changes:
+    @property
+    def fragment_count(self) -> int:
+        return sum(map(len, self.fragments.values()))
+
+    def snapshot(self) -> Record:
+        """The view as a `session_runtime_state` frame. It shares the view's records."""
+        return {"kind": SNAPSHOT, "session_id": self.id, "seq": self.seq, "before": self.before, "state": self.state}
+
+    def apply(self, *frames: Mapping[str, Any], changes: Changes | None = None) -> Changes:
         """An event that was already applied changes nothing. Raises OutOfStep."""
-        changes = Changes()
+        changes = Changes() if changes is None else changes
         for frame in frames:
             kind = frame["kind"]
-            if kind == SNAPSHOT:
-                self._reset(frame)
-                changes.reset = True
-            elif "patch" in frame:
+            if "patch" in frame and "seq" in frame:
                 self._apply_event(frame, changes)
+            elif kind == SNAPSHOT or "patch" in frame:
+                # The only patch without a seq is that of a session's deletion.
+                self._reset(frame)
+                self.deleted, changes.reset = kind != SNAPSHOT, True
             elif kind == DRAFT:
                 (self._extend_output if "tool_call" in frame else self._extend_draft)(frame, changes)
             elif kind == HEARTBEAT and self._is_unfinished(frame["run_id"]):
@@ -126,9 +136,9 @@ class SessionView:
         return changes
 
     def _reset(self, snapshot: Mapping[str, Any]) -> None:
-        self.seq, self.before = snapshot["seq"], snapshot.get("before")
+        self.seq, self.before = snapshot.get("seq"), snapshot.get("before")
         self.state = empty_state()
-        apply_patch(self.state, snapshot["state"])
+        apply_patch(self.state, snapshot.get("state", {}))
         self.drafts, self.outputs, self.heartbeats, self.fragments, self._settled = {}, {}, {}, {}, {}
 
     def _apply_event(self, event: Mapping[str, Any], changes: Changes) -> None:
