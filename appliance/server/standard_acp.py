@@ -22,7 +22,7 @@ from appliance.ui.reducer import DRAFTS, OUTPUTS, Changes, Record, SessionView
 
 Update = dict[str, Any]
 
-DISCARDED = "\n\n*(Interrupted: the text above is discarded.)*\n\n"
+DISCARDED = "*(Interrupted: the text above is discarded.)*"
 
 # For each built-in tool: its kind, and the argument that says most about a call.
 _TOOLS = {
@@ -85,6 +85,10 @@ class StandardUpdates:
                 updates.append(latest)
         return updates
 
+    def aside(self, text: str) -> list[Update]:
+        """A paragraph in the agent's voice that is no message of the session."""
+        return list(self._chunk("agent", text, starts_message=True))
+
     def tool_call(self, id: str) -> Update:
         """All the fields of a call, as `session/request_permission` wants them too."""
         call = self._view.state["tool_calls"][id]
@@ -102,7 +106,7 @@ class StandardUpdates:
         text = self._output(id, call)
         fields["content"] = [diff for _, diff in diffs]
         if text and not (diffs and kind == "edit" and fields["status"] != "failed"):
-            fields["content"].append({"type": "content", "content": _text(fenced(text))})
+            fields["content"].append({"type": "content", "content": _text(_fenced(text))})
         return fields
 
     def _everything(self) -> list[tuple[str, str]]:
@@ -144,13 +148,13 @@ class StandardUpdates:
             return
         self._told_messages.add(id)
         if message["role"] == "user":
-            yield from self._chunk("user", id, text)
+            yield from self._chunk("user", text, starts_message=True)
         elif message["role"] == "assistant":
             self._last_reply = message if message.get("tokens") else self._last_reply
             if not text.startswith(self._streamed.get(run_id, (None, ""))[1]):
                 yield from self._discard(run_id)
             _, streamed = self._streamed.pop(run_id, (None, ""))
-            yield from self._chunk("agent", None if streamed else id, text[len(streamed) :])
+            yield from self._chunk("agent", text[len(streamed) :], starts_message=not streamed)
 
     def _of_draft(self, run_id: str) -> Iterator[Update]:
         draft = self._view.drafts.get(run_id)
@@ -165,19 +169,18 @@ class StandardUpdates:
                 yield from self._discard(run_id)
                 streamed = ""
             self._streamed[run_id] = draft.attempt, max(streamed, draft.text, key=len)
-            yield from self._chunk("agent", None if streamed else run_id, draft.text[len(streamed) :])
+            yield from self._chunk("agent", draft.text[len(streamed) :], starts_message=not streamed)
 
     def _discard(self, run_id: str) -> Iterator[Update]:
         _, streamed = self._streamed.pop(run_id, (None, ""))
         # Whoever stopped the run knows why its text ends.
         if streamed and self._view.state["runs"].get(run_id, {}).get("status") != Status.CANCELLED:
-            self._last_speaker = None
-            yield agent_text(DISCARDED)
+            yield from self.aside(DISCARDED)
 
-    def _chunk(self, speaker: str, new_message: str | None, text: str) -> Iterator[Update]:
+    def _chunk(self, speaker: str, text: str, *, starts_message: bool) -> Iterator[Update]:
         if text:
             # Editors join the chunks of one speaker until something else comes between.
-            gap = "\n\n" if new_message and self._last_speaker == speaker else ""
+            gap = "\n\n" if starts_message and self._last_speaker == speaker else ""
             self._last_speaker = speaker
             yield {"sessionUpdate": f"{speaker}_message_chunk", "content": _text(gap + text)}
 
@@ -243,11 +246,7 @@ class StandardUpdates:
         return posixpath.normpath(posixpath.join(self._view.session.get("workspace") or "", str(path)))
 
 
-def agent_text(text: str) -> Update:
-    return {"sessionUpdate": "agent_message_chunk", "content": _text(text)}
-
-
-def fenced(text: str) -> str:
+def _fenced(text: str) -> str:
     """Editors render Markdown, and a tool's output must stay text."""
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`{3,}", text))])
     return f"{fence}\n{text.removesuffix(chr(10))}\n{fence}"

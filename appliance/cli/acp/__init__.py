@@ -1,0 +1,1 @@
+"""`lingxi-appliance acp`: the standard Agent Client Protocol on stdio, for editors."""
