@@ -14,6 +14,7 @@ from quart_trio import QuartTrio
 
 from appliance.control.plane import ControlPlane
 from appliance.domain.errors import ConfigurationError
+from appliance.server.acp.wire import Wire
 from appliance.server.app import Problems, create_app
 from appliance.server.exchange import SCOPE_KEY, Exchange
 from appliance.server.guard import Guard
@@ -87,7 +88,7 @@ def _configure_tls(config: Config, settings: ServerSettings) -> None:
 
 
 class _Tended:
-    """The app, with each HTTP request passed through an `Exchange`, and a list of those in flight."""
+    """The app, with each request passed through an `Exchange` or a `Wire`, and a list of those in flight."""
 
     def __init__(self, app: QuartTrio) -> None:
         self._app = app
@@ -101,6 +102,9 @@ class _Tended:
         if scope["type"] == "http":
             exchange = scope[SCOPE_KEY] = Exchange(receive, send)  # type: ignore[literal-required]
             receive, send = exchange.receive, exchange.send
+        else:
+            wire = scope[SCOPE_KEY] = Wire(receive, send)  # type: ignore[literal-required]
+            receive = wire.receive
         self._in_flight[id(scope)] = scope["server"], scope["client"]
         try:
             await self._app(scope, receive, send)

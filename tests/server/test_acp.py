@@ -60,7 +60,7 @@ async def test_batches_are_answered_together_and_notifications_not_at_all(sqlite
         assert refused["error"]["code"] == -32600
 
 
-async def test_a_prompt_is_answered_after_all_of_its_updates(database, tmp_path):
+async def test_a_prompt_is_answered_after_all_of_its_updates(database, tmp_path, caplog):
     async with open_api(database, in_turn("Hello.")) as api, open_socket(api) as socket:
         id = (await socket.call("session/new", cwd=str(tmp_path), mcpServers=[]))["sessionId"]
         result = await socket.call("session/prompt", **say("Hi.", id))
@@ -69,6 +69,7 @@ async def test_a_prompt_is_answered_after_all_of_its_updates(database, tmp_path)
         assert session["workspace"] == str(tmp_path)
         assert [update["seq"] for update in socket.updates if "seq" in update] == list(range(session["seq"] + 1))
         assert all(update["kind"] == update["sessionUpdate"] for update in socket.updates)
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
 async def test_a_pending_prompt_blocks_nothing_and_outlasts_a_wait(sqlite_database):

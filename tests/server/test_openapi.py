@@ -11,6 +11,8 @@ from tests.server.harness import TOKEN, in_turn, open_api
 async def test_schemathesis_finds_no_server_error_and_no_undescribed_reply(sqlite_database, tmp_path):
     async with open_api(sqlite_database, in_turn()) as api:
         await api.run()
+    # Without a worker, so that no generated request is carried out.
+    async with open_api(sqlite_database) as api:
         document = await api.get("/openapi.json")
         described = {route["operationId"] for methods in document["paths"].values() for route in methods.values()}
         assert described >= OPERATIONS.keys()

@@ -10,6 +10,8 @@ from appliance.domain.errors import Unavailable
 from appliance.server.acp import rpc
 from appliance.server.acp.methods import INITIALIZE, Methods, initialize
 from appliance.server.acp.updates import Updates
+from appliance.server.acp.wire import Wire
+from appliance.server.exchange import SCOPE_KEY
 from appliance.server.guard import Grant
 from appliance.server.protocol import MAX_REQUEST_BYTES, Unauthorized
 from appliance.server.serving import Serving
@@ -24,19 +26,20 @@ _REASON_BYTES = 123
 
 
 async def serve_socket(serving: Serving, grant: Grant, websocket: Websocket) -> None:
+    wire: Wire = dict(websocket.scope)[SCOPE_KEY]  # type: ignore[assignment]
     await websocket.accept()
     with serving.watcher.watch(grant.token_id) as watch:
-        await _Socket(serving, grant, watch, websocket).run()
+        await _Socket(serving, grant, watch, wire).run()
     reason = str(watch.reason).encode()[:_REASON_BYTES].decode(errors="ignore")
     await websocket.close(_POLICY_VIOLATION if isinstance(watch.reason, Unauthorized) else _GOING_AWAY, reason)
 
 
 class _Socket:
-    def __init__(self, serving: Serving, grant: Grant, watch: Watch, websocket: Websocket) -> None:
+    def __init__(self, serving: Serving, grant: Grant, watch: Watch, wire: Wire) -> None:
         self._serving = serving
         self._identity = grant.identity
         self._watch = watch
-        self._websocket = websocket
+        self._wire = wire
         self._outgoing, self._to_write = trio.open_memory_channel[list[str]](0)
         self._batches = False
         self._pending = self._pending_bytes = 0
@@ -50,14 +53,14 @@ class _Socket:
                     self._methods = Methods(self._serving, self._identity, self._watch, self._updates)
                     with self._watch.scope():
                         while self._pending < 2 * MAX_PENDING:
-                            await nursery.start(self._answer, await self._websocket.receive() or "")
+                            await nursery.start(self._answer, await self._wire.read())
                         self._watch.end(Unavailable("the client sends requests and does not read the responses"))
 
     async def _write(self) -> None:
         """Alone, because a cancelled send would leave a compressed stream corrupt."""
         async for messages in self._to_write:
             for message in messages:
-                await self._websocket.send(message)
+                await self._wire.write(message)
 
     async def _notify(self, notifications: list[str]) -> None:
         await self._outgoing.send(list(_batched(notifications)) if self._batches else notifications)
