@@ -16,8 +16,9 @@ async def test_schemathesis_finds_no_server_error_and_no_undescribed_reply(sqlit
         document = await api.get("/openapi.json")
         described = {route["operationId"] for methods in document["paths"].values() for route in methods.values()}
         assert described >= OPERATIONS.keys()
-        # Half of its calls then find a record. It would wait for the end of a stream.
+        # Half of its calls then find a record. It would wait for the end of a stream, or of a long poll.
         ids = "[dictionaries.runs]\nvalues = ['r']\n[dictionaries.sessions]\nvalues = ['s']\n[parameters]\n"
+        ids += "'query.wait' = 0\n"
         ids += "".join(f"'path.{n}_id' = {{dictionary = '{n}s', probability = 0.5}}\n" for n in ("run", "session"))
         (tmp_path / "schemathesis.toml").write_text(ids)
         options = "--seed 1 --max-examples 8 --phases fuzzing --exclude-operation-id events.follow"
