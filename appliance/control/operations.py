@@ -7,16 +7,18 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 import attrs
 import msgspec
 
-from appliance.control import empty_sessions, tokens
+from appliance.control import strategies, tokens
 from appliance.control.plane import ControlPlane
 from appliance.control.tokens import IssuedToken, TokenRequest
 from appliance.control.validation import check_seconds, parse
 from appliance.domain.deliveries import DeliveryState
 from appliance.domain.errors import Forbidden
+from appliance.domain.evaluations import Report
 from appliance.domain.requests import Identity, Request
 from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
 from appliance.domain.sessions import SessionSummary
+from appliance.domain.strategies import Activation, Lineage, Strategy
 from appliance.domain.waits import Answer, Rule, Wait
 from appliance.storage.tokens import Token
 
@@ -221,7 +223,7 @@ async def answer_wait(control: ControlPlane, identity: Identity, given: WaitAnsw
 @operation("sessions.create", "POST", "/sessions")
 async def create_session(control: ControlPlane, identity: Identity, given: NewSession) -> SessionSummary:
     """Set a session up ahead of its first request. Sending it again under the same `id` returns the same one."""
-    return await empty_sessions.create(control, identity, given.id, given.workspace, given.mcp)
+    return await control.create_session(identity, given.id, given.workspace, given.mcp)
 
 
 @operation("sessions.list", "GET", "/sessions")
@@ -278,6 +280,36 @@ async def revoke_rule(control: ControlPlane, identity: Identity, given: RuleId) 
     """Revoke a saved approval. One that is already gone stays gone."""
     await control.revoke_rule(identity, given.rule_id)
     return Nothing()
+
+
+@operation("strategies.list", "GET", "/strategies", Caller.OPERATOR)
+async def list_strategies(control: ControlPlane, identity: Identity, given: strategies.InTenant) -> list[Lineage]:
+    """Each agent's strategies, the active one, and the history of activations."""
+    return await strategies.list_lineages(control, identity, given)
+
+
+@operation("strategies.add", "POST", "/strategies", Caller.OPERATOR)
+async def add_strategy(control: ControlPlane, identity: Identity, given: strategies.Candidate) -> Strategy:
+    """Add a candidate, which is inactive until an evaluation accepts it. The same text is the same version."""
+    return await strategies.add(control, identity, given)
+
+
+@operation("strategies.rollback", "POST", "/strategies/rollback", Caller.OPERATOR)
+async def roll_back_strategy(control: ControlPlane, identity: Identity, given: strategies.Rollback) -> Activation:
+    """Take back the active `version`, for the one that it replaced. Runs that have started keep theirs."""
+    return await strategies.roll_back(control, identity, given)
+
+
+@operation("evaluations.list", "GET", "/evaluations", Caller.OPERATOR)
+async def list_evaluations(control: ControlPlane, identity: Identity, given: strategies.ReportPage) -> list[Report]:
+    """The reports of evaluations, the latest first, without their trials."""
+    return await strategies.list_reports(control, identity, given)
+
+
+@operation("evaluations.read", "GET", "/evaluations/{evaluation_id}", Caller.OPERATOR)
+async def read_evaluation(control: ControlPlane, identity: Identity, given: strategies.ReportId) -> Report:
+    """One report, with its trials."""
+    return await strategies.read_report(control, identity, given)
 
 
 @operation("tokens.create", "POST", "/tokens", Caller.OPERATOR)

@@ -28,12 +28,12 @@ from appliance.domain.outcomes import Artifact
 from appliance.domain.requests import Identity, check_id, check_text, is_id
 from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
-from appliance.domain.sessions import SessionSummary, title_from
+from appliance.domain.sessions import UNTITLED, SessionSummary, title_from
 from appliance.domain.teams import Role
 from appliance.domain.waits import Answer, Rule, Wait, check_answer
 from appliance.storage import answers, endings, intake, journal, outbox, products, rules, sessions, states
 from appliance.storage.database import sqlite_path
-from appliance.storage.rows import RunRow, name_of
+from appliance.storage.rows import RunRow, SessionRow, name_of
 from appliance.storage.store import POLL_INTERVAL, Store, open_store
 from appliance.storage.tasks import open_services
 from appliance.storage.transaction import Transaction
@@ -158,24 +158,28 @@ class ControlPlane:
         found = await self._store.read(sessions.list_sessions, identity, *_page(limit, offset), title_from(search, 400))
         return [states.summary(session) for session in found]
 
+    async def create_session(
+        self, identity: Identity, id: str | None = None, workspace: str | None = None, mcp: dict[str, Any] | None = None
+    ) -> SessionSummary:
+        """Set a session up ahead of its first request, as an editor does."""
+        checked = parse_request(identity, UNTITLED, {"session_id": id, "workspace": workspace, "mcp": mcp})
+        default = self._workspace if identity.operator else None
+        _, session_id = intake.ids_of(checked)
+        return await self._store.write(sessions.create(identity, session_id, checked.workspace, default, checked.mcp))
+
     async def rename_session(self, identity: Identity, session_id: str, title: str) -> SessionSummary:
         check_text("title", title := title_from(title, 200))
-        run = (await self._store.read(states.find_session, identity, session_id)).latest_key
-        return await self._store.write(
-            Write(Point.UPKEEP, lambda tx: states.summary(sessions.rename(tx, run, title)), run)
-        )
+        session = await self._store.read(states.find_session, identity, session_id)
+        return await self._change_session(session, functools.partial(sessions.rename, title=title))
 
     async def delete_session(self, identity: Identity, session_id: str) -> None:
         """Cancel what it is running, and remove its journal, artifacts and home. A host folder is left alone."""
         session = await self._store.read(states.find_session, identity, session_id)
-        run = session.latest_key
-        await self._store.write(
-            Write(Point.CANCEL, lambda tx: sessions.cancel_all(tx, tx.session_of(tx.run(run))), run)
-        )
+        await self._change_session(session, sessions.cancel_all)
         # Files first: after a crash the session is still there to be deleted again.
         await erase_files(self.setup.folders, session)
         with contextlib.suppress(NotFound):
-            await self._store.write(Write(Point.UPKEEP, lambda tx: sessions.delete(tx, run), run))
+            await self._change_session(session, sessions.delete)
 
     def list_agents(self) -> list[str]:
         return sorted({DEFAULT_AGENT, *self.setup.roster.agents})
@@ -233,6 +237,9 @@ class ControlPlane:
     async def check_database(self) -> None:
         """Raises Unavailable."""
         await self._store.read(lambda connection: connection.query("select version from lingxi.version"))
+
+    async def _change_session(self, session: SessionRow, change: Callable[[Transaction, SessionRow], T]) -> T:
+        return await self._store.write(Write(Point.UPKEEP, lambda tx: change(tx, sessions.locked(tx, session))))
 
     async def _change(
         self, identity: Identity, run_id: str, point: Point, change: Callable[[Transaction, RunRow], T]

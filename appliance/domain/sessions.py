@@ -8,6 +8,7 @@ import attrs
 from appliance.domain.codec import well_formed
 
 MAX_UNFINISHED_RUNS = 100_000
+UNTITLED = "New session"
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 

@@ -14,7 +14,7 @@ from appliance.domain.events import Event, Kind
 from appliance.domain.messages import StoredFile
 from appliance.domain.requests import AGENT_KIND, Identity, OnBusy, Request
 from appliance.domain.runs import ENDED, DeliveryStatus, RunState, Status
-from appliance.domain.sessions import MAX_UNFINISHED_RUNS, title_from
+from appliance.domain.sessions import MAX_UNFINISHED_RUNS, UNTITLED, title_from
 from appliance.domain.waits import WaitKind, WaitStatus
 from appliance.storage import mail, waits
 from appliance.storage.database import Connection, Contended
@@ -46,6 +46,8 @@ def enqueue(
             return current_state(tx, tx.run(known.steered) if known.steered else known)
         if session := tx.session_named(session_name):
             _check_session(session, identity, request)
+            if not session.seq and session.title == UNTITLED:
+                session.title = title_from(request.text)
         else:
             owner = identity.tenant_id, identity.principal_id
             workspace = default_workspace if request.workspace is None else request.workspace or None

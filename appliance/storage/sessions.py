@@ -1,15 +1,19 @@
-"""Listing, renaming and deleting sessions."""
+"""Creating, listing, renaming and deleting sessions."""
 
 import re
+from typing import Any
 
+from appliance.domain.errors import Conflict
 from appliance.domain.events import Event, Kind
 from appliance.domain.requests import Identity
+from appliance.domain.sessions import UNTITLED, SessionSummary
 from appliance.storage import endings, rules
 from appliance.storage.database import Connection
 from appliance.storage.moves import mark_active, unfinished_roots
-from appliance.storage.rows import DELETED, SessionRow, decode_session, name_of
-from appliance.storage.states import runs_by_key, visible_to
+from appliance.storage.rows import DELETED, SessionRow, decode_session, name_of, new_key
+from appliance.storage.states import not_found, runs_by_key, summary, visible_to
 from appliance.storage.transaction import Transaction
+from appliance.storage.writes import Point, Write
 
 
 def list_sessions(connection: Connection, identity: Identity, limit: int, offset: int, search: str) -> list[SessionRow]:
@@ -30,14 +34,51 @@ def changed_since(connection: Connection, identity: Identity, since: float, limi
     return [decode_session(*row) for row in connection.query(sql, *owner, since, limit)]
 
 
-def rename(tx: Transaction, latest_run: int, title: str) -> SessionRow:
-    run = tx.run(latest_run)
-    session = tx.session_of(run)
+def create(
+    identity: Identity, id: str, workspace: str | None, default_workspace: str | None, mcp: dict[str, Any] | None
+) -> Write[SessionSummary]:
+    """Set a session up ahead of its first request. One that exists keeps its folder, and takes the MCP servers."""
+    name = name_of(identity.tenant_id, id)
+
+    def apply(tx: Transaction) -> SessionSummary:
+        tx.look_up([], [name])
+        if (session := tx.session_named(name)) is None:
+            owner = identity.tenant_id, identity.principal_id
+            folder = default_workspace if workspace is None else workspace or None
+            session = SessionRow(new_key(), *owner, id, UNTITLED, tx.now, tx.now, folder, mcp)
+            tx.add(session)
+        elif not identity.may_see(session.tenant, session.principal):
+            raise not_found("session", id)
+        elif workspace not in (None, session.workspace or ""):
+            raise Conflict(f"the id {id!r} belongs to a session that works elsewhere; choose a new id")
+        elif mcp not in (None, session.mcp):
+            # A worker writes back its own copy of the row for as long as the seq has not moved.
+            if session.unfinished:
+                raise Conflict("the session's MCP servers cannot change while it has a run in progress")
+            session.mcp = mcp
+            tx.save(session)
+        return summary(session)
+
+    return Write(Point.ENQUEUE, apply)
+
+
+def locked(tx: Transaction, found: SessionRow) -> SessionRow:
+    name = name_of(found.tenant, found.id)
+    tx.look_up([], [name])
+    if (session := tx.session_named(name)) is None or session.key != found.key:
+        raise not_found("session", found.id)
+    return session
+
+
+def rename(tx: Transaction, session: SessionRow, title: str) -> SessionSummary:
     if session.title != title:
+        # Without a run there is no journal yet, and its first event will carry the title.
+        run = tx.run(session.latest_key) if session.latest_key else None
         session.title = title
         mark_active(tx, session)
-        tx.emit(run, Event(Kind.SESSION_STATUS_CHANGED, 0, {"session": {session.id: {"title": title}}}))
-    return session
+        if run:
+            tx.emit(run, Event(Kind.SESSION_STATUS_CHANGED, 0, {"session": {session.id: {"title": title}}}))
+    return summary(session)
 
 
 def cancel_all(tx: Transaction, session: SessionRow) -> None:
@@ -46,9 +87,8 @@ def cancel_all(tx: Transaction, session: SessionRow) -> None:
         endings.cancel(tx, run)
 
 
-def delete(tx: Transaction, latest_run: int) -> None:
+def delete(tx: Transaction, session: SessionRow) -> None:
     """Leaves only the session's key and id, by which followers and former workers learn that it is gone."""
-    session = tx.session_of(tx.run(latest_run))
     cancel_all(tx, session)
     runs = [run for (run,) in tx.query("select distinct run from lingxi.events where session = ?", session.key)]
     for table in ("outbox", "waits"):

@@ -116,3 +116,20 @@ async def test_a_tool_whose_session_was_deleted_meanwhile_writes_nothing(postgre
     assert (await runtime.run(id="next")).status == "completed"
     await runtime.stop()
     assert query(postgres_database, "select text from notes") == [("next",)]
+
+
+async def test_a_session_made_ahead_takes_its_first_request_as_title_unless_it_was_named(start):
+    runtime = await start(turns("Done."))
+    control = runtime.control
+    for id in ("plain", "named", "unused"):
+        await control.create_session(ME, id)
+    with pytest.raises(NotFound):
+        await control.create_session(Identity("acme", "someone-else"), "plain")
+    await control.rename_session(ME, "named", "Mine")
+    await control.delete_session(ME, "unused")
+    for id in ("plain", "named"):
+        await runtime.run("Count the stars.", id=id, session_id=id)
+
+    titles = {session.id: session.title for session in await control.list_sessions(ME)}
+    assert titles == {"plain": "Count the stars.", "named": "Mine"}
+    assert (await runtime.records("named"))["session"]["named"]["title"] == "Mine"

@@ -70,7 +70,9 @@ async def test_a_stranger_finds_nothing_and_changes_nothing(runtime, stranger):
     on_behalf = {
         name for name, method in methods if name[0] != "_" and "identity" in inspect.signature(method).parameters
     }
-    assert on_behalf == {*refused, *LISTS, "revoke_rule", "enqueue"}, "an operation is not checked here"
+    assert on_behalf == {*refused, *LISTS, "revoke_rule", "enqueue", "create_session"}, (
+        "an operation is not checked here"
+    )
 
 
 @strangers

@@ -9,7 +9,6 @@ from typing import Any, Literal, Protocol
 import attrs
 import trio
 
-from appliance.control import empty_sessions
 from appliance.control.operations import OPERATIONS, Nothing, create_run
 from appliance.control.validation import parse
 from appliance.domain.errors import InvalidRequest, NotFound
@@ -124,14 +123,14 @@ class Methods:
     async def _new(self, params: dict[str, Any]) -> object:
         given = parse(_New, params)
         servers = servers_from(given.mcpServers)
-        session = await empty_sessions.create(self._control, self._identity, given.sessionId, given.cwd, servers)
+        session = await self._control.create_session(self._identity, given.sessionId, given.cwd, servers)
         return await self._follow(session.id)
 
     async def _load(self, params: dict[str, Any]) -> object:
         given = parse(_Load, params)
         if servers := servers_from(given.mcpServers):
             await self._find(given.sessionId)
-            await empty_sessions.create(self._control, self._identity, given.sessionId, None, servers)
+            await self._control.create_session(self._identity, given.sessionId, None, servers)
         return await self._follow(given.sessionId, given.after)
 
     async def _subscribe(self, params: dict[str, Any]) -> object:
