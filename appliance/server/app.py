@@ -22,14 +22,12 @@ from appliance.server.guard import Guard
 from appliance.server.protocol import ABOUT, ACP, API, MAX_BODY_BYTES, TOKEN_HEADER, About
 from appliance.server.responses import error_response, json_response
 from appliance.server.serving import Serving
+from appliance.server.web.operations import page_operations
+from appliance.server.web.routes import route_page
 
 Problems = Callable[[], Awaitable[Sequence[str]]]
 
 _READY_TIMEOUT = 2.0
-_POINTER = f"""lingxi-appliance is running.
-Send it a request with: lingxi-appliance run TEXT
-Its HTTP API is at {API}, and needs the server token in the {TOKEN_HEADER} header.
-"""
 _ACP_HEADERS = f"{protocol.CONNECTION_HEADER}, {protocol.SESSION_TOKEN_HEADER}"
 _OUR_HEADERS = f"{TOKEN_HEADER}, {protocol.TENANT_HEADER}, {protocol.PRINCIPAL_HEADER}, {_ACP_HEADERS}"
 _PREFLIGHT = {
@@ -45,9 +43,10 @@ def create_app(serving: Serving, guard: Guard, problems: Problems | None) -> Qua
     app.url_map.merge_slashes = False
     app.register_error_handler(Exception, error_response)
     _protect(app, guard)
-    for operation in OPERATIONS.values():
+    for operation in (*OPERATIONS.values(), *page_operations(serving.host, hardened=serving.settings.is_hardened)):
         _route(app, operation, serving)
     _route_acp(app, serving)
+    route_page(app, serving)
 
     @app.get(protocol.EVENTS)
     async def events() -> Response:
@@ -66,10 +65,6 @@ def create_app(serving: Serving, guard: Guard, problems: Problems | None) -> Qua
     @app.get(protocol.OPENAPI)
     async def specification() -> Response:
         return json_response(openapi.document(serving.about.version))
-
-    @app.get("/")
-    async def pointer() -> Response:
-        return TrioResponse(_POINTER, mimetype="text/plain")
 
     @app.get("/health")
     async def alive() -> Response:

@@ -23,6 +23,7 @@ from appliance.server.serving import Serving
 from appliance.server.settings import ServerSettings
 from appliance.server.stalled import Ends, cut_off
 from appliance.server.watcher import GRACE_SECONDS, Watcher
+from appliance.server.web.host import Host
 from appliance.storage.tasks import Signal, supervise
 
 # Longer than clients and proxies keep an idle connection, so that they close it and never race with us.
@@ -40,11 +41,12 @@ async def serve_http(
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
     *,
     problems: Problems | None = None,
+    host: Host | None = None,
 ) -> None:
     """Serve until cancelled, and then let the writes in flight finish. Any of `problems` fails /health/ready."""
     config, watcher = _configure(settings), Watcher(control.setup.store)
     async with trio.open_nursery() as nursery:
-        serving = Serving(control, settings, about, watcher, nursery)
+        serving = Serving(control, settings, about, watcher, nursery, host)
         app = create_app(serving, Guard(settings, token, control.setup.store), problems)
         nursery.start_soon(supervise, watcher.run)
         await nursery.start(_run_hypercorn, _Tended(app), config, listener, watcher.stopping)

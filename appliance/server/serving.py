@@ -7,6 +7,7 @@ from appliance.control.plane import ControlPlane
 from appliance.server.protocol import About
 from appliance.server.settings import ServerSettings
 from appliance.server.watcher import Watcher
+from appliance.server.web.host import Host
 
 
 @attrs.frozen
@@ -17,3 +18,4 @@ class Serving:
     watcher: Watcher
     # For tasks that feed a streamed response. They must not raise.
     nursery: trio.Nursery
+    host: Host | None = None

@@ -1,0 +1,13 @@
+/** The pages beside sessions. Each entry gets its link in the sidebar, its key, and the address `#page=NAME`. */
+
+import { Inbox } from "./inbox.js";
+import { UsagePage } from "./usage.js";
+
+/** @import { Described } from "../lib/dom.js" */
+/** @import { IconName } from "../lib/icons.js" */
+
+/** @type {{ name: string, title: string, symbol: IconName, key: string, view: (props: {}) => Described }[]} */
+export const PAGES = [
+  { name: "inbox", title: "Inbox", symbol: "inbox", key: "i", view: Inbox },
+  { name: "usage", title: "Usage", symbol: "chart", key: "u", view: UsagePage },
+];
