@@ -8,7 +8,7 @@ import attrs
 
 from appliance.domain.events import Event, Kind, timestamp
 from appliance.domain.runs import Deferral, Move, Result, Status
-from appliance.storage import endings, ledger
+from appliance.storage import endings, ledger, strategies
 from appliance.storage.database import Connection
 from appliance.storage.journal import Entry, first_histories
 from appliance.storage.moves import STRIKES_TO_FAIL, make_ready, move
@@ -45,16 +45,21 @@ class Survey:
 def claim(tx: Transaction, worker: str, kinds: list[str], lane: Lane, limit: int, session: int | None) -> list[Claim]:
     ready = "where r.lane = ? and r.kind in (?*)"
     if session is None:
-        runs = tx.select_runs(f"{ready} order by r.key limit ?", lane, kinds, limit)
+        where, values = f"{ready} order by r.key limit ?", [lane, kinds, limit]
     else:
-        runs = tx.select_runs(
-            f"{ready} and r.session = ? and r.position is not null limit ?", lane, kinds, session, limit
-        )
+        where, values = f"{ready} and r.session = ? and r.position is not null limit ?", [lane, kinds, session, limit]
+    runs, has_strategies = tx.select_runs_and(strategies.TENANT_HAS_ANY, where, *values)
+    # A task has its leader's pin.
+    if has_strategies and (first := [run for run in runs if not (run.fence or run.parent)]):
+        strategies.pin_active(tx, first)
     # For these, the run's own events are all of its history.
     fresh = [run.key for run in runs if not run.step and (run.parent or run.position == _FIRST_POSITION)]
     histories = first_histories(tx, fresh) if fresh else {}
     for run in runs:
-        move(tx, run, Move.CLAIM)
+        if run.strategy and not run.fence:
+            move(tx, run, Move.CLAIM, strategy=run.strategy)
+        else:
+            move(tx, run, Move.CLAIM)
         run.worker = worker
         run.fence += 1
     return [

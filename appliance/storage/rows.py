@@ -127,6 +127,8 @@ class RunRow(StoredRow):
     operator: bool = False
     kind: str = AGENT_KIND
     agent_id: str | None = None
+    # The version of its agent's strategy that was active at its first claim.
+    strategy: int | None = None
     # A request that steered another run keeps only its id, which stands for that run.
     steered: int | None = None
     steered_by: tuple[int, ...] = ()

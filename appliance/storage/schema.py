@@ -129,6 +129,34 @@ create table lingxi.pages (
     primary key (session, action, page)
 );
 
+create table lingxi.strategies (
+    name text not null,
+    version integer not null,
+    tenant text not null,
+    doc text not null,
+    primary key (name, version)
+);
+create index lingxi_strategies_by_tenant on lingxi.strategies (tenant);
+
+create table lingxi.activations (
+    name text not null,
+    number integer not null,
+    tenant text not null,
+    version integer,
+    doc text not null,
+    primary key (name, number)
+);
+create index lingxi_activations_by_tenant on lingxi.activations (tenant);
+
+create table lingxi.evaluations (
+    id text primary key,
+    tenant text not null,
+    at double precision not null,
+    summary text not null,
+    doc text not null
+);
+create index lingxi_evaluations_by_tenant on lingxi.evaluations (tenant, at);
+
 create table lingxi.tokens (
     id text primary key,
     hash text not null unique,

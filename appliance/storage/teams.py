@@ -123,6 +123,7 @@ def _create(tx: Transaction, leader: RunRow, assignment: Assignment, after: list
         "",
         leader.operator,
         agent_id=leader.agent_id,
+        strategy=leader.strategy,
         position=tx.session_of(leader).seq,
         parent=leader.key,
         root=root.key,

@@ -39,7 +39,7 @@ View = tuple[RunRow, SessionRow]
 # `updated_at` is indexed, so appends move it only this often.
 ACTIVITY_RESOLUTION = 5.0
 
-RUNS_WITH_SESSIONS = "select r.doc, s.doc, s.seq from lingxi.sessions s join lingxi.runs r on r.session = s.key"
+_RUNS_WITH_SESSIONS = "lingxi.sessions s join lingxi.runs r on r.session = s.key"
 
 
 @attrs.define
@@ -90,13 +90,19 @@ class Transaction:
 
     def select_runs(self, where: str, *parameters: object) -> list[RunRow]:
         """Lock runs with their sessions. The committer passes over those that are locked."""
-        runs = []
-        for doc, session_doc, seq in self.query(f"{RUNS_WITH_SESSIONS} {where} {{lock s, r}}", *parameters):
+        return self.select_runs_and("null", where, *parameters)[0]
+
+    def select_runs_and(self, column: str, where: str, *parameters: object) -> tuple[list[RunRow], bool]:
+        """And whether a further column is true for any of them."""
+        runs, found = [], False
+        sql = f"select r.doc, s.doc, s.seq, {column} from {_RUNS_WITH_SESSIONS} {where} {{lock s, r}}"
+        for doc, session_doc, seq, value in self.query(sql, *parameters):
             run = decode_run(doc)
             if run.session not in self.sessions:
                 self.sessions[run.session] = decode_session(session_doc, seq)
             runs.append(self.runs.setdefault(run.key, run))
-        return runs
+            found = found or bool(value)
+        return runs, found
 
     def look_up(self, run_names: list[str], session_names: list[str]) -> None:
         """Find out which names are taken, and lock their rows."""

@@ -14,6 +14,7 @@ import attrs
 import msgspec
 
 from appliance.control import operations as table
+from appliance.control import strategies
 from appliance.control.operations import Operation
 from appliance.control.tokens import TokenRequest
 from appliance.domain.codec import to_json
@@ -73,6 +74,11 @@ class Operations:
     rewind = Method(table.rewind, table.RewindOrder)
     list_rules = Method(table.list_rules, table.Nothing)
     revoke_rule = Method(table.revoke_rule, table.RuleId)
+    list_strategies = Method(table.list_strategies, strategies.InTenant)
+    add_strategy = Method(table.add_strategy, strategies.Candidate)
+    roll_back_strategy = Method(table.roll_back_strategy, strategies.Rollback)
+    list_evaluations = Method(table.list_evaluations, strategies.ReportPage)
+    read_evaluation = Method(table.read_evaluation, strategies.ReportId)
     create_token = Method(table.create_token, TokenRequest)
     list_tokens = Method(table.list_tokens, table.Nothing)
     revoke_token = Method(table.revoke_token, table.TokenId)

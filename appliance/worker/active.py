@@ -5,6 +5,8 @@ import functools
 import time
 from typing import TYPE_CHECKING
 
+import attrs
+
 from appliance.domain.budgets import Budget, Shortfall
 from appliance.domain.requests import Permission
 from appliance.domain.runs import Result
@@ -17,7 +19,7 @@ from appliance.storage.writes import Point
 from appliance.tools.context import RunContext
 from appliance.tools.definition import Tool
 from appliance.tools.desk import Desk
-from appliance.worker.conversation import Conversation
+from appliance.worker.conversation import Conversation, size_of
 
 if TYPE_CHECKING:
     from appliance.worker.equipment import Equipment
@@ -33,7 +35,7 @@ class Stop(enum.Enum):
 
 
 class ActiveRun:
-    def __init__(self, equipment: "Equipment", lease: Lease, conversation: Conversation) -> None:
+    def __init__(self, equipment: "Equipment", lease: Lease, conversation: Conversation, strategy: str | None) -> None:
         setup, run, session = equipment.setup, lease.run, lease.session
         self.equipment = equipment
         self.policy = equipment.policy
@@ -51,6 +53,9 @@ class ActiveRun:
             budget = self.terms.budget(request.budget, self.policy.budget)
             self.budget = run.raised.over(budget) if run.raised else budget
         self.kit = equipment.kit(self.terms, run.roles, self.permission)
+        if strategy:
+            instructions = f"{self.kit.instructions}\n\n{strategy}"
+            self.kit = attrs.evolve(self.kit, instructions=instructions, size=self.kit.size + size_of(strategy))
         self.repairs = run.repairs
         self.context = RunContext(
             identity,

@@ -17,7 +17,7 @@ from appliance.domain.runs import Result, RunState, Status
 from appliance.models.model import Model
 from appliance.models.providers import connect
 from appliance.models.settings import ModelSettings
-from appliance.storage import claims, endings, states
+from appliance.storage import claims, endings, states, strategies
 from appliance.storage.lease import FencedOut, Lease
 from appliance.storage.rows import Lane, RunRow
 from appliance.storage.tasks import Signal, open_services, supervise
@@ -61,6 +61,8 @@ class Worker:
         self._elsewhere = Signal()
         self._was_full = False
         self._only_session: int | None = None
+        # By lineage and version. A version's text never changes.
+        self._strategies: dict[tuple[str, int], str] = {}
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Claim and execute runs until cancelled."""
@@ -153,6 +155,7 @@ class Worker:
     async def _execute(self, lease: Lease) -> None:
         if not (connected := self._equipment.workshop.connected).is_set():
             await connected.wait()
+        strategy = await self._strategy_of(lease.run, lease.run.strategy) if lease.run.strategy else None
         stop = Stop.STALE
         while stop is Stop.STALE:
             history = await lease.history()
@@ -160,12 +163,17 @@ class Worker:
             reading = functools.partial(Conversation, lease.run, history, blobs)
             # A longer history may have images to load.
             conversation = reading() if len(history) <= _FRESH_HISTORY else await trio.to_thread.run_sync(reading)
-            run = ActiveRun(self._equipment, lease, conversation)
+            run = ActiveRun(self._equipment, lease, conversation, strategy)
             if lease.session.mcp and lease.run.operator:
                 async with self._session_servers.lend_to(run):
                     stop = await self._take_steps(run)
             else:
                 stop = await self._take_steps(run)
+
+    async def _strategy_of(self, run: RunRow, version: int) -> str:
+        if (pin := (strategies.lineage_of(run), version)) not in self._strategies:
+            self._strategies[pin] = await self._store.read(strategies.text_of, *pin)
+        return self._strategies[pin]
 
     async def _take_steps(self, run: ActiveRun) -> Stop:
         with trio.CancelScope() as run.lease.reading:

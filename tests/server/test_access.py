@@ -91,7 +91,7 @@ async def test_a_stranger_reaches_nothing_by_any_route_or_method(sqlite_database
         mine, theirs = await api.issue(), await api.issue(*stranger)
         tokens = await api.get("/tokens")
         with api.using(mine):
-            ids = await fill(api) | {"token_id": tokens[0]["id"]}
+            ids = await fill(api) | {"token_id": tokens[0]["id"], "evaluation_id": "e"}
             before = await api.get("/sessions/s"), await api.get("/rules")
         with api.using(theirs):
             connection = await connect(api)
