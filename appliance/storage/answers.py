@@ -12,7 +12,7 @@ from appliance.storage import endings, ledger, rules, waits
 from appliance.storage.database import Connection
 from appliance.storage.journal import actions_in, turn_state
 from appliance.storage.rows import RunRow, WaitRow, decode_wait
-from appliance.storage.states import current_state, open_waits, team_waits
+from appliance.storage.states import current_state, open_waits
 from appliance.storage.transaction import Transaction
 
 _CLOSED = {
@@ -35,9 +35,6 @@ def answer(tx: Transaction, run: RunRow, key: int, given: Answer, answered_by: s
     tx.interrupt(run)
     if given.budget and wait.shortfall:
         ledger.raise_limits(tx, run, given.budget, daily=wait.shortfall.daily)
-        for other in team_waits(tx, tx.root_of(run)):
-            if other.wait.kind is WaitKind.BUDGET:
-                try_budget_again(tx, tx.run(other.run), other.key)
     if given.remember:
         rules.save(tx, run, wait, given.remember)
     if given.happened is False and run.parked_on == wait.id:
@@ -76,8 +73,14 @@ def expire(tx: Transaction, run: RunRow, key: int) -> None:
     waits.close(tx, run, row, WaitStatus.EXPIRED)
     tx.interrupt(run)
     _give_receipt(tx, run, row)
-    if run.parked_on != wait.id:
-        return
+    for parked in waits.parked_on(tx, row):
+        # A leader's failure cancels its tasks.
+        if parked.parked_on == wait.id:
+            _give_up(tx, parked, row)
+
+
+def _give_up(tx: Transaction, run: RunRow, row: WaitRow) -> None:
+    wait = row.wait
     if wait.kind is WaitKind.RECONCILIATION:
         # The model might repeat the effect, so it does not get to go on.
         cause = f"Nobody said before the deadline whether `{wait.tool}` took effect."

@@ -14,6 +14,7 @@ import msgspec
 
 from appliance.domain.budgets import NOTHING_HELD, Budget, Held, Quote, Shortfall
 from appliance.domain.deliveries import Topic
+from appliance.domain.keys import Moment, Terms
 from appliance.domain.outcomes import Artifact
 from appliance.domain.requests import AGENT_KIND, Identity
 from appliance.domain.runs import ENDED, DeliveryStatus, Result, RunState, Status
@@ -254,6 +255,8 @@ class WaitRow(StoredRow):
     turn: int
     deadline: float | None
     wait: Wait
+    # Other members of the team that the same budget has stopped.
+    sharers: tuple[int, ...] = ()
 
     def fixed(self) -> Row:
         return name_of(self.tenant, self.wait.id), self.tenant, self.principal, self.session, self.run, self.root
@@ -302,6 +305,45 @@ class DayRow(StoredRow):
         return (self.name,)
 
 
+class Hold(msgspec.Struct, array_like=True, gc=False):
+    """A gateway call's reservation. It is flat, because each commit carries all those of its key."""
+
+    model: str
+    input_tokens: int
+    likely_input_tokens: int
+    output_tokens: int
+    price: tuple[float, float, float | None, float | None] | None
+    usd: float
+    at: float
+    renewed_at: float
+
+
+class KeyRow(StoredRow):
+    """A virtual key of the gateway. It is never copied, so its tables are changed in place."""
+
+    table = _table("keys", fixed="id:text hash:text")
+    id: str
+    hash: str
+    hint: str
+    terms: Terms
+    created_at: float
+    expires_at: float | None = None
+    revoked: bool = False
+    used_at: float | None = None
+    holds: dict[str, Hold] = {}
+    moments: tuple[Moment, ...] = ()
+    total: Usage = Usage()
+    # The UTC day that the next three are of.
+    day: str = ""
+    month: Usage = Usage()
+    today: Usage = Usage()
+    today_by_model: dict[str, Usage] = {}
+
+    def fixed(self) -> Row:
+        return self.id, self.hash
+
+
+decode_key = msgspec.json.Decoder(KeyRow).decode
 decode_run = msgspec.json.Decoder(RunRow).decode
 decode_wait = msgspec.json.Decoder(WaitRow).decode
 decode_outbox = msgspec.json.Decoder(OutboxRow).decode

@@ -9,7 +9,7 @@ from appliance.domain.waits import Answer, Wait, WaitStatus
 from appliance.storage import ledger, outbox
 from appliance.storage.moves import mark_active, move
 from appliance.storage.rows import RunRow, WaitRow, new_key
-from appliance.storage.states import open_waits
+from appliance.storage.states import open_waits, team_waits
 from appliance.storage.transaction import Transaction
 
 
@@ -30,6 +30,10 @@ def park(tx: Transaction, run: RunRow, on: str, opening: list[tuple[Wait, float 
     if run.in_team and any(wait.shortfall and ledger.raised_since(tx, run, wait.shortfall) for wait, _ in opening):
         move(tx, run, Move.REQUEUE)
         return
+    if run.in_team and (shared := _same_shortfall(tx, run, [wait for wait, _ in opening])):
+        shared.sharers += (run.key,)
+        tx.save(shared)
+        on, opening = shared.wait.id, []
     for wait, timeout in opening:
         open_wait(tx, run, wait, timeout)
     run.strikes = 0
@@ -54,6 +58,14 @@ def close(
     mark_active(tx, tx.session_of(run))
     record = {"status": status, "answer": answer, "answered_by": answered_by}
     tx.emit(run, Event(Kind.TASK_UPDATED, row.turn, {"waits": {row.wait.id: record}}))
+    if status is not WaitStatus.EXPIRED:
+        for sharer in parked_on(tx, row):
+            if sharer is not run:
+                move(tx, sharer, Move.RESUME)
+
+
+def parked_on(tx: Transaction, row: WaitRow) -> list[RunRow]:
+    return [run for run in map(tx.run, (row.run, *row.sharers)) if run.parked_on == row.wait.id]
 
 
 def resume_if_parked_on(tx: Transaction, run: RunRow, row: WaitRow) -> None:
@@ -67,3 +79,11 @@ def void(tx: Transaction, run: RunRow, wait_id: str) -> None:
         close(tx, run, rows[0], WaitStatus.VOID)
     else:
         tx.emit(run, Event(Kind.TASK_UPDATED, run.turn, {"waits": {wait_id: {"status": WaitStatus.VOID}}}))
+
+
+def _same_shortfall(tx: Transaction, run: RunRow, opening: list[Wait]) -> WaitRow | None:
+    """A team shares its budget, so a person is asked once however many of its members it stops."""
+    if not opening or (short := opening[0].shortfall) is None:
+        return None
+    rows = team_waits(tx, tx.root_of(run))
+    return next((row for row in rows if row.wait.shortfall and row.wait.shortfall.daily == short.daily), None)

@@ -60,13 +60,30 @@ async def test_twenty_tasks_on_two_workers_share_one_budget_and_one_answer_raise
     for id in reversed(ids):
         await runtime.until(lambda state: state.status in (Status.WAITING, Status.COMPLETED), id)
     state = await runtime.state()
-    assert (len(calls), state.usage.calls, {wait.kind for wait in state.waits}) == (8, 8, {"budget"})
+    assert (len(calls), state.usage.calls, [wait.kind for wait in state.waits]) == (8, 8, ["budget"])
 
     state = await runtime.answer(state, budget=Budget(calls=100))
 
     assert (state.status, state.usage.calls) == (Status.COMPLETED, len(calls))
     usage = (await sound_team(runtime))["usage"]
     assert [usage[id]["calls"] for id in ids[1:]] == [1] * 20
+
+
+async def test_tasks_that_share_a_budget_wait_ask_again_when_its_owner_is_cancelled(team):
+    runtime = await team(Cast(leader=[delegate(task("a"), task("b"), task("c")), "Done."]), serve=False)
+    await runtime.send(budget=Budget(calls=2))
+    while await runtime.worker.run_next():
+        pass
+    [first] = (await runtime.state()).waits
+
+    await runtime.control.cancel(ME, first.run_id)
+    while await runtime.worker.run_next():
+        pass
+
+    [second] = (await runtime.state()).waits
+    assert second.id != first.id
+    await runtime.control.cancel(ME, "r")
+    assert {run["status"] for run in (await sound_team(runtime))["runs"].values()} == {"cancelled"}
 
 
 @one_database
