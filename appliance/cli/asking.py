@@ -8,7 +8,8 @@ import termios
 import trio
 
 from appliance.cli.client import Client
-from appliance.cli.replies import describe_wait, parse_reply, reply_prompt
+from appliance.cli.replies import details_of, headline_of, parse_reply, remarks_on, reply_prompt
+from appliance.cli.screen import ALARM, BOLD, CAUTION, DIM, Screen
 from appliance.cli.text import note
 from appliance.control import operations
 from appliance.domain.errors import Conflict, Forbidden, InvalidRequest
@@ -28,10 +29,22 @@ def at_terminal() -> bool:
     return True
 
 
-async def ask(client: Client, wait: Wait) -> bool:
+def show_wait(wait: Wait, task: str) -> None:
+    screen, headline = Screen(), headline_of(wait)
+    screen.say()
+    screen.say(
+        f"[{task}] {headline}" if task else headline, ALARM if "UNSANDBOXED" in (wait.caution or "") else CAUTION | BOLD
+    )
+    if details := details_of(wait):
+        screen.quote(details, diff=(wait.preview or "").startswith("--- "))
+    for remark in remarks_on(wait):
+        screen.say(remark, DIM)
+
+
+async def ask(client: Client, wait: Wait, task: str = "") -> bool:
     """Whether the wait is closed now. Ctrl-D leaves it open."""
-    note(describe_wait(wait))
-    while (reply := await _read_line(reply_prompt(wait))) is not None:
+    show_wait(wait, task)
+    while (reply := await read_line(reply_prompt(wait))) is not None:
         try:
             await client.call(operations.answer_wait, wait_id=wait.id, **parse_reply(wait, reply))
         except (InvalidRequest, Forbidden) as error:
@@ -43,7 +56,7 @@ async def ask(client: Client, wait: Wait) -> bool:
     return False
 
 
-async def _read_line(prompt: str) -> str | None:
+async def read_line(prompt: str) -> str | None:
     print(prompt, end="", file=sys.stderr, flush=True)
     line = b""
     try:

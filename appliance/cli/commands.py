@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from appliance.cli.configuration import Configuration
     from appliance.cli.exits import Exit
     from appliance.cli.runs import RunCommand
+    from appliance.domain.requests import Attachment
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _EXIT_CODES = """\b
 Exit codes: 0 completed, 1 failed, 2 refused, 3 waiting for a person,
-4 deferred by a provider outage, 5 cancelled, 6 unavailable, 130 Ctrl-C."""
+4 deferred by a provider outage, 5 cancelled, 6 unavailable,
+7 a check failed, 8 a check could not tell, 130 Ctrl-C."""
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -40,8 +42,10 @@ _execution = _together(
     click.option("--tools", metavar="FILE_OR_MODULE", multiple=True, help="Load its @tool functions. Repeatable."),
     click.option("--model", metavar="NAME", help="The model, as LINGXI_MODEL."),
 )
+_hardened = click.option("--hardened", is_flag=True, default=None, help="No code without a sandbox, no tokens in URLs.")
+_url = click.option("--url", metavar="URL", help="The appliance to use, with LINGXI_TOKEN. Default: the local one.")
 _client = _together(
-    click.option("--url", metavar="URL", help="The appliance to use, with LINGXI_TOKEN. Default: the local one."),
+    _url,
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
     _storage,
 )
@@ -54,6 +58,7 @@ _following = _together(
 )
 _serving = _together(
     click.option("--workspace", metavar="DIR", help="The host folder that new sessions work in."),
+    _hardened,
     click.option("--workers", metavar="N", type=click.IntRange(0), help="Runs at once. Default: 64."),
     _storage,
     _execution,
@@ -61,19 +66,27 @@ _serving = _together(
 _limit = click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="At most N. Default: 100.")
 
 
-class _ServesByDefault(click.Group):
+class _WithDefault(click.Group):
+    def __init__(self, *args: Any, default: str, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._default = default
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = {"--version", *ctx.help_option_names}
         bare = not args or (args[0].startswith("-") and args[0] not in own)
-        return super().parse_args(ctx, ["serve", *args] if bare else args)
+        return super().parse_args(ctx, [self._default, *args] if bare else args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Loading makes no garbage, and looking for some takes a tenth of the start-up. `_execute` turns it on again.
+        # Loading makes no garbage, and looking for some takes a tenth of the start-up. `_launch` turns it on again.
         gc.disable()
         return super().invoke(ctx)
 
 
-@click.group(cls=_ServesByDefault, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_WithDefault,
+    default="serve",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="lingxi-appliance", message="lingxi-appliance %(version)s")
 def main() -> None:
     """A durable agent runtime: a crash loses nothing and repeats nothing.
@@ -85,7 +98,6 @@ def main() -> None:
 @main.command()
 @click.option("--host", metavar="HOST", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), help="0 takes a free one. Default: 8470.")
-@click.option("--hardened", is_flag=True, default=None, help="Refuse tokens in URLs. Always on beyond loopback.")
 @click.option("--no-browser", is_flag=True, expose_value=False, help="Open no browser. None is opened as yet.")
 @click.option("--session", metavar="ID", help="Print this session's state and its events URL.")
 @_serving
@@ -118,7 +130,12 @@ def worker(**flags: Any) -> None:
 @click.option("--on-busy", type=click.Choice(["queue", "steer", "replace"]), help="If the session has a run.")
 @click.option("--output-schema", metavar="FILE", help="A JSON Schema that the answer must fit.")
 @click.option("--wait-timeout", metavar="SECONDS", type=float, help="How long a wait for a person stays open.")
-@click.option("--workspace", metavar="DIR", help="The host folder that a new session works in.")
+@click.option("--workspace", metavar="DIR", help="The folder that a new session works in. Default: this one.")
+@click.option("--home", is_flag=True, help="Work in a home of the session's own, and not in a folder of yours.")
+@click.option("--attach", metavar="FILE", multiple=True, help="Send a file along. Repeatable, like the next three.")
+@click.option("--check", metavar="COMMAND", multiple=True, help="It must succeed at the end.")
+@click.option("--deliver", metavar="PATH", multiple=True, help="This file must be handed over as an artifact.")
+@click.option("--require-action", metavar="TOOL", multiple=True, help="A call of this tool must have succeeded.")
 @_following
 def run(words: tuple[str, ...], budget: tuple[str, ...], output_schema: str | None, **flags: Any) -> None:
     """Send a request, and follow it to its answer.
@@ -126,16 +143,22 @@ def run(words: tuple[str, ...], budget: tuple[str, ...], output_schema: str | No
     It uses the running appliance, or else runs in this process. Without TEXT, or with -, stdin is the text.
     """
     from appliance.cli.replies import parse_budget
+    from appliance.cli.workspaces import Place
 
-    names = ("session_id", "id", "agent_id", "permission", "on_busy", "wait_timeout", "workspace")
+    names = ("session_id", "id", "agent_id", "permission", "on_busy", "wait_timeout")
     request = {name: flags.pop(name) for name in names} | {"text": _text(words)}
-    if request["workspace"]:
-        request["workspace"] = os.path.abspath(os.path.expanduser(request["workspace"]))
+    request["attachments"] = [_attachment(file) for file in flags.pop("attach")] or None
+    kinds = {"check": "command", "deliver": "artifact", "require_action": "action"}
+    request["obligations"] = [{kind: value} for flag, kind in kinds.items() for value in flags.pop(flag)] or None
+    folder, home = flags.pop("workspace"), flags.pop("home")
     if output_schema is not None:
         request["output_schema"] = _schema(output_schema)
-    _follow(
-        flags, lambda command: command.run(request | {"budget": parse_budget(",".join(budget)) if budget else None})
-    )
+
+    def send(command: "RunCommand") -> "Awaitable[Exit]":
+        limits = parse_budget(",".join(budget)) if budget else None
+        return command.run(request | {"budget": limits}, Place(folder, home))
+
+    _follow(flags, send)
 
 
 @main.command(epilog=_EXIT_CODES)
@@ -211,6 +234,100 @@ def waits(limit: int, as_json: bool, **flags: Any) -> None:
     _execute(flags, lambda config: records.list_waits(config, limit, as_json=as_json))
 
 
+@main.command(epilog="Exit codes: 0 done, 2 refused, 3 only previewed, 5 you said no.")
+@click.argument("run_id")
+@click.option("--turn", metavar="N", type=click.IntRange(1), help="Only to before this turn of the run.")
+@click.option("--undo", metavar="REWIND_ID", help="Take back an earlier rewind of the run's session.")
+@click.option("--confirm", metavar="REWIND_ID", help="Carry out exactly this preview.")
+@click.option("--yes", "-y", is_flag=True, help="Go ahead without a preview.")
+@_client
+def rewind(run_id: str, **flags: Any) -> None:
+    """Take files and conversation back to before a run.
+
+    It previews first, and never overwrites what someone else has changed since.
+    """
+    from appliance.cli import rewinding
+
+    options = {name: flags.pop(name) for name in ("turn", "undo", "confirm", "yes", "as_json")}
+    _execute(flags, lambda config: rewinding.rewind(config, run_id, **options))
+
+
+@main.command()
+@click.argument("artifact_id")
+@click.argument("destination", metavar="[FILE_OR_FOLDER]", default=".")
+@click.option("--force", is_flag=True, help="Replace a file that differs.")
+@_url
+@_storage
+def artifact(artifact_id: str, destination: str, force: bool, **flags: Any) -> None:
+    """Save a file that a run handed over. With -, write it to stdout."""
+    from appliance.cli import artifacts
+
+    _execute(flags, lambda config: artifacts.save(config, artifact_id, destination, force=force))
+
+
+@main.group(cls=_WithDefault, default="list")
+def rules() -> None:
+    """List or revoke saved approvals."""
+
+
+@rules.command("list")
+@_client
+def list_rules(as_json: bool, **flags: Any) -> None:
+    """List the saved approvals."""
+    from appliance.cli import records
+
+    _execute(flags, lambda config: records.list_rules(config, as_json=as_json))
+
+
+@rules.command()
+@click.argument("rule_id")
+@_client
+def revoke(rule_id: str, as_json: bool, **flags: Any) -> None:
+    """Ask again for what a rule allowed."""
+    from appliance.cli import records
+
+    _execute(flags, lambda config: records.revoke_rule(config, rule_id, as_json=as_json))
+
+
+@main.command(epilog="Exit codes: 0 no problem, 1 a problem.")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
+@_hardened
+@_storage
+@_execution
+def doctor(as_json: bool, strict: bool, **flags: Any) -> None:
+    """Check this machine and the configuration, and say what to fix."""
+    from appliance.cli import doctor
+
+    # Its findings say all that the log would.
+    _launch(lambda: doctor.doctor(flags, as_json=as_json, strict=strict), logging.CRITICAL)
+
+
+@main.command()
+@click.option("--keep", metavar="DIR", help="Work in this new folder, and keep it.")
+@click.option("--fast", is_flag=True, help="Leave out the pauses.")
+@click.option("--no-input", is_flag=True, help="Never ask: the demo gives the approvals itself.")
+def demo(**options: Any) -> None:
+    """Watch a scripted model repair a project. It needs no API key."""
+    from appliance.cli import demo
+
+    _launch(lambda: demo.demo(**options), logging.ERROR)
+
+
+@main.command()
+@_url
+@_storage
+@_execution
+def acp(**flags: Any) -> None:
+    """Serve an editor, with the Agent Client Protocol on stdio.
+
+    It starts an appliance if none is running, and leaves that running.
+    """
+    from appliance.cli.acp.relay import relay
+
+    _execute(flags, relay)
+
+
 @main.command()
 @_storage
 def migrate(**flags: Any) -> None:
@@ -224,11 +341,16 @@ def _execute(
     flags: dict[str, Any], work: "Callable[[Configuration], Awaitable[Exit]]", log_level: int = logging.WARNING
 ) -> NoReturn:
     from appliance.cli.configuration import load_configuration
+
+    _launch(lambda: work(load_configuration(flags, os.environ)), log_level)
+
+
+def _launch(work: "Callable[[], Awaitable[Exit]]", log_level: int) -> NoReturn:
     from appliance.cli.process import run_to_exit
 
     gc.freeze()
     gc.enable()
-    run_to_exit(lambda: work(load_configuration(flags, os.environ)), log_level)
+    run_to_exit(work, log_level)
 
 
 def _follow(flags: dict[str, Any], work: "Callable[[RunCommand], Awaitable[Exit]]") -> NoReturn:
@@ -247,6 +369,19 @@ def _text(words: tuple[str, ...]) -> str:
         return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeError:
         raise click.UsageError("The text on stdin is not UTF-8.") from None
+
+
+def _attachment(file: str) -> "Attachment":
+    from appliance.domain.requests import MAX_ATTACHED_BYTES, Attachment
+
+    try:
+        with open(file, "rb") as opened:
+            data = opened.read(MAX_ATTACHED_BYTES + 1)
+    except OSError as error:
+        raise click.BadParameter(f"cannot read {file}: {error.strerror}", param_hint="--attach") from None
+    if len(data) > MAX_ATTACHED_BYTES:
+        raise click.BadParameter(f"{file} is larger than {MAX_ATTACHED_BYTES >> 20} MB", param_hint="--attach")
+    return Attachment(os.path.basename(file), data)
 
 
 def _schema(file: str) -> object:

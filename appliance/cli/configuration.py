@@ -2,8 +2,9 @@
 
 import os
 import re
+import tempfile
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,12 +18,19 @@ from appliance.control.validation import parse
 from appliance.control.webhooks import Webhook
 from appliance.domain.agents import Agent, Tenant
 from appliance.domain.errors import ApplianceError, ConfigurationError
+from appliance.domain.teams import Role
 from appliance.models.settings import ModelSettings, settings_from_environment, with_environment_key
+from appliance.sandbox import SandboxSettings
 from appliance.server.settings import ServerSettings
 from appliance.storage.database import sqlite_path
+from appliance.tools.mcp import McpServer
+from appliance.tools.web import FetchSettings
 from appliance.worker.equipment import DEFAULT_MODEL, FALLBACK_MODEL
 from appliance.worker.policy import Limits
 from appliance.worker.pool import DEFAULT_CONCURRENCY
+
+# They belong to the sandbox as a whole, so a workspace's own would have no effect.
+_SHARED_SANDBOX_KEYS = ("jobs", "jobs_per_owner", "kernels", "kernel_idle_seconds", "interrupt_seconds", "bubblewrap")
 
 
 @attrs.frozen(kw_only=True)
@@ -37,6 +45,8 @@ class ToolSettings:
     # Python files and modules.
     load: tuple[str, ...] = ()
     workspace: str | None = None
+    # For the operator. A tenant gets those that its `tools` name.
+    builtin: bool = True
 
 
 @attrs.frozen(kw_only=True)
@@ -74,8 +84,14 @@ class Settings:
     fallback: ModelSettings | None = None
     models: dict[str, ModelSettings] = attrs.Factory(dict)
     agents: dict[str, Agent] = attrs.Factory(dict)
+    roles: dict[str, Role] = attrs.Factory(dict)
     tenants: dict[str, Tenant] = attrs.Factory(dict)
     limits: Limits = attrs.Factory(Limits)
+    sandbox: SandboxSettings = attrs.Factory(SandboxSettings)
+    # By host folder. Once loaded, each includes `sandbox`.
+    workspaces: dict[str, SandboxSettings] = attrs.Factory(dict)
+    fetch: FetchSettings = attrs.Factory(FetchSettings)
+    mcp: dict[str, McpServer] = attrs.Factory(dict)
     webhooks: tuple[WebhookSettings, ...] = ()
     delivery: Retries = attrs.Factory(Retries)
 
@@ -115,11 +131,13 @@ _KEYS = {
     "hardened": _Key("server", "hardened"),
     "allowed_hosts": _Key("server", "allowed_hosts", is_list=True),
     "allowed_origins": _Key("server", "allowed_origins", is_list=True),
+    **{name: _Key("server", name, _path) for name in ("tls_cert", "tls_key", "tls_client_ca")},
     "data": _Key("storage", "data", _path),
     "database": _Key("storage", "database", _database),
     "homes": _Key("storage", "homes", _path),
     "tools": _Key("tools", "load", _tools, is_list=True),
     "workspace": _Key("tools", "workspace", _path),
+    "builtin_tools": _Key("tools", "builtin"),
     "workers": _Key("workers", "concurrency"),
 }
 _SWITCH_WORDS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -147,6 +165,33 @@ class Configuration:
         if file := sqlite_path(self.database):
             return str(file)
         return re.sub(r"://[^/]*@", "://", self.database, count=1).partition("?")[0]
+
+    @property
+    def is_production(self) -> bool:
+        return self.settings.server.is_hardened or not self.database.startswith("sqlite:")
+
+    @property
+    def without_sandbox(self) -> str:
+        """What follows if the sandbox does not work."""
+        if not self.settings.tools.builtin:
+            return "Only a tenant that names a built-in tool would need it."
+        if self.is_production:
+            return "No code runs, and /health/ready fails."
+        return "Each command needs approval, and runs UNSANDBOXED."
+
+    @property
+    def private(self) -> list[Path]:
+        """What no agent may see: the file, and its folder, where keys are often kept beside it."""
+        hidden = [_usual_file().parent]
+        if self.file:
+            hidden += [self.file, *([] if self._has_other_uses(self.file.parent.resolve()) else [self.file.parent])]
+        return [path.resolve() for path in hidden]
+
+    def _has_other_uses(self, folder: Path) -> bool:
+        """Hiding a project would refuse its commands, and hiding HOME or /tmp the toolchains there."""
+        used = [os.curdir, tempfile.gettempdir(), self.settings.tools.workspace, *self.settings.workspaces]
+        is_used = any(os.path.realpath(each) == str(folder) for each in used if each)
+        return is_used or Path.home().resolve().is_relative_to(folder) or os.path.exists(folder / ".git")
 
     @property
     def url(self) -> str | None:
@@ -202,8 +247,11 @@ def _checked(table: type, key: _Key, value: Any, source: str) -> Any:
 def _find_file(named: str | None) -> Path | None:
     if named:
         return Path(_path(named, Path()))
-    usual = platformdirs.user_config_path("lingxi-appliance", appauthor=False) / "config.toml"
-    return usual if os.path.exists(usual) else None
+    return _usual_file() if os.path.exists(_usual_file()) else None
+
+
+def _usual_file() -> Path:
+    return platformdirs.user_config_path("lingxi-appliance", appauthor=False) / "config.toml"
 
 
 def _read_file(file: Path, environ: Mapping[str, str]) -> Settings:
@@ -211,7 +259,13 @@ def _read_file(file: Path, environ: Mapping[str, str]) -> Settings:
         document = tomllib.loads(file.read_text("utf-8-sig"))
         if isinstance(model := document.get("model"), dict) and (name := _variable(environ, "model")):
             model.setdefault("name", name)
-        return parse(Settings, document)
+        settings = parse(Settings, document)
+        workspaces = {
+            _path(folder, file.parent): _added_to(settings.sandbox, own, document["workspaces"][folder], folder)
+            for folder, own in settings.workspaces.items()
+        }
+        servers = {name: _started_from(file.parent, server) for name, server in settings.mcp.items()}
+        return attrs.evolve(settings, workspaces=workspaces, mcp=servers)
     except OSError as error:
         raise ConfigurationError(f"cannot read the configuration file {file}: {error.strerror}") from None
     except UnicodeError:
@@ -220,3 +274,22 @@ def _read_file(file: Path, environ: Mapping[str, str]) -> Settings:
         raise ConfigurationError(f"{file} is not valid TOML: {error}") from None
     except ApplianceError as error:
         raise ConfigurationError(f"{file}: {error}") from None
+
+
+def _added_to(sandbox: SandboxSettings, own: SandboxSettings, keys: Iterable[str], folder: str) -> SandboxSettings:
+    """A workspace's lists and variables add to the sandbox's, and its other keys replace them."""
+    changes = {}
+    for key in keys:
+        if key in _SHARED_SANDBOX_KEYS:
+            raise ConfigurationError(f"`{key}` is for all workspaces: move it from {folder!r} to [sandbox]")
+        base, value = getattr(sandbox, key), getattr(own, key)
+        changes[key] = base + value if isinstance(value, tuple) else base | value if isinstance(value, dict) else value
+    return attrs.evolve(sandbox, **changes)
+
+
+def _started_from(base: Path, server: McpServer) -> McpServer:
+    """Never from the current folder, which may be a project that nobody has vouched for."""
+    if not server.command:
+        return server
+    command = _path(server.command, base) if "/" in server.command else server.command
+    return attrs.evolve(server, command=command, cwd=_path(server.cwd or ".", base))

@@ -10,13 +10,13 @@ from appliance.cli.client import Address, Client
 from appliance.cli.configuration import Configuration
 from appliance.cli.discovery import running_urls
 from appliance.cli.local_client import LocalClient
-from appliance.cli.runtime import configured_control_plane, configured_worker
+from appliance.cli.runtime import bare_control_plane, configured_control_plane, configured_worker
 from appliance.cli.text import note
-from appliance.control.plane import open_control_plane
 from appliance.domain.errors import ConfigurationError
 from appliance.models.settings import NO_MODEL
 from appliance.server.protocol import API, About
 from appliance.server.tokens import TOKEN_VARIABLE, find_token
+from appliance.worker.pool import DEFAULT_CONCURRENCY
 
 
 class Need(enum.Enum):
@@ -34,7 +34,8 @@ async def connect(config: Configuration, need: Need) -> AsyncIterator[Client]:
 
         async with contextlib.aclosing(HttpClient(address, functools.partial(_locate, config))) as client:
             about = await client.about()
-            if need is not Need.RECORDS:
+            # Only the operator is told its settings.
+            if need is not Need.RECORDS and client.is_operator:
                 _check_agreement(config, about, address.url)
             if need is Need.EXECUTION and about.workers and not about.model:
                 raise ConfigurationError(
@@ -44,10 +45,11 @@ async def connect(config: Configuration, need: Need) -> AsyncIterator[Client]:
             yield client
     elif need is Need.EXECUTION:
         config.models()  # Without one, say so before anything is opened.
-        async with configured_control_plane(config) as control, configured_worker(control, config, 1) as worker:
+        at_once = config.settings.workers.concurrency or DEFAULT_CONCURRENCY
+        async with configured_control_plane(config) as control, configured_worker(control, config, at_once) as worker:
             yield LocalClient(control, worker)
     else:
-        opening = configured_control_plane(config) if need is Need.INTAKE else open_control_plane(config.database)
+        opening = configured_control_plane(config) if need is Need.INTAKE else bare_control_plane(config)
         async with opening as control:
             yield LocalClient(control)
 

@@ -12,6 +12,9 @@ class Exit(enum.IntEnum):
     DEFERRED = 4
     CANCELLED = 5
     UNAVAILABLE = 6
+    # The run completed, but is not shown to have done what was asked.
+    CHECK_FAILED = 7
+    CHECK_INCONCLUSIVE = 8
     # As a shell reports these signals.
     INTERRUPTED = 130
     TERMINATED = 143

@@ -9,9 +9,10 @@ from appliance.cli.replies import describe_wait, reply_examples
 from appliance.domain.waits import Wait
 
 _PASSWORD = re.compile(r"://[^/]*:[^/]*@|[?&]password=")
+_EXECUTING = ("answer", "follow", "retry")
 
 
-def command_line(config: Configuration, command: str, id: str) -> str:
+def command_line(config: Configuration, command: str, id: str, *options: str) -> str:
     settings = config.settings
     values: dict[str, Sequence[object]] = {
         "url": [config.url],
@@ -21,8 +22,11 @@ def command_line(config: Configuration, command: str, id: str) -> str:
         "tools": settings.tools.load,
         "model": [config.model_name],
     }
+    if command not in _EXECUTING:
+        del values["tools"], values["model"]
     flags = [word for name in values if name in config.flags for value in values[name] for word in (f"--{name}", value)]
-    return shlex.join(["lingxi-appliance", command, *map(str, flags), *(["--"] if id.startswith("-") else []), id])
+    separator = ["--"] if id.startswith("-") else []
+    return shlex.join(["lingxi-appliance", *command.split(), *map(str, flags), *options, *separator, id])
 
 
 def how_to_answer(config: Configuration, wait: Wait) -> str:

@@ -1,9 +1,11 @@
 """A running appliance, over HTTP. Every operation is safe to resend, so a restart of the server is waited out."""
 
+import contextlib
+import hashlib
 import string
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
-from urllib.parse import quote
+from typing import Any, BinaryIO, TypeVar
+from urllib.parse import quote, unquote
 
 import httpx2
 import msgspec
@@ -12,10 +14,11 @@ import trio
 from appliance.cli.client import Address, OnFrames
 from appliance.cli.text import note
 from appliance.control.operations import Operation, Output
+from appliance.control.tokens import PREFIX as ISSUED_PREFIX
 from appliance.domain.codec import to_json, well_formed
-from appliance.domain.errors import ConfigurationError, InvalidRequest, Unavailable
+from appliance.domain.errors import ConfigurationError, Corrupt, InvalidRequest, Unavailable
 from appliance.domain.requests import is_id
-from appliance.server.protocol import ABOUT, API, EVENTS, KEEP_ALIVE_SECONDS, TOKEN_HEADER, About, error_for
+from appliance.server.protocol import ABOUT, API, ARTIFACTS, EVENTS, KEEP_ALIVE_SECONDS, TOKEN_HEADER, About, error_for
 from appliance.server.settings import is_loopback
 
 T = TypeVar("T")
@@ -30,8 +33,10 @@ class HttpClient:
         """`locate` is asked again after an outage, since a restarted appliance may have another port."""
         self._address = address
         self._locate = locate
+        self.is_remote = not is_loopback(httpx2.URL(address.url).host)
+        self.is_operator = not address.token.startswith(ISSUED_PREFIX)
         # A proxy has no business with loopback, and must not be handed the token.
-        self._http = httpx2.AsyncClient(timeout=_TIMEOUT, trust_env=not is_loopback(httpx2.URL(address.url).host))
+        self._http = httpx2.AsyncClient(timeout=_TIMEOUT, trust_env=self.is_remote)
         self._lost_at: float | None = None
 
     async def aclose(self) -> None:
@@ -48,9 +53,7 @@ class HttpClient:
     async def call(self, operation: Operation[Output], **fields: Any) -> Output:
         given = {name: value for name, value in fields.items() if value is not None}
         in_path = {name: given.pop(name) for _, name, _, _ in string.Formatter().parse(operation.path) if name}
-        for name in (name for name, value in in_path.items() if not is_id(value)):
-            raise InvalidRequest(f"{in_path[name]!r} cannot be a {name.replace('_', ' ')}")
-        path = API + operation.path.format_map({name: quote(value, safe="") for name, value in in_path.items()})
+        path = API + operation.path.format_map({name: _segment(name, value) for name, value in in_path.items()})
         sent: dict[str, Any] = {"params": given} if operation.reads_only else {"content": to_json(given)}
         return await self._persist(lambda: self._exchange(operation.method, path, operation.output, **sent))
 
@@ -75,6 +78,21 @@ class HttpClient:
             raise Unavailable("it has stopped")
 
         await self._persist(stream)
+
+    async def download(self, artifact_id: str, file: BinaryIO) -> str:
+        request = self._request("GET", f"{ARTIFACTS}/{_segment('artifact_id', artifact_id)}")
+        received = hashlib.sha256()
+        try:
+            async with contextlib.aclosing(await self._http.send(request, stream=True)) as response:
+                await self._check(response)
+                async for chunk in response.aiter_bytes():
+                    received.update(chunk)
+                    file.write(chunk)
+        except httpx2.RequestError as error:
+            raise Unavailable(f"the download broke off: {str(error) or type(error).__name__}") from None
+        if received.hexdigest() not in response.headers.get("etag", ""):
+            raise Corrupt("the bytes that arrived do not have the artifact's SHA-256")
+        return unquote(response.headers.get("content-disposition", "").rpartition("UTF-8''")[2])
 
     async def finish(self, run_id: str) -> None:
         """The appliance goes on by itself."""
@@ -128,3 +146,9 @@ class HttpClient:
                 self._address = address
                 return
         raise Unavailable(f"the appliance at {self._address.url} did not come back ({cause}). Nothing is lost.")
+
+
+def _segment(name: str, id: str) -> str:
+    if not is_id(id):
+        raise InvalidRequest(f"{id!r} is no {name.replace('_', ' ')}")
+    return quote(id, safe="")

@@ -1,6 +1,7 @@
 """The appliance inside the command's own process, for when none is running."""
 
-from typing import Any
+import shutil
+from typing import Any, BinaryIO
 
 import attrs
 import trio
@@ -21,6 +22,8 @@ _DELIVERY_POLL = 0.02
 class LocalClient:
     _control: ControlPlane
     _worker: Worker | None = None
+    is_operator = True
+    is_remote = False
 
     async def call(self, operation: Operation[Output], **fields: Any) -> Output:
         return await operation.call(self._control, OPERATOR, fields)
@@ -33,6 +36,12 @@ class LocalClient:
                 nursery.start_soon(self._worker.serve_session, OPERATOR, session_id)
             async for frames in stream:
                 on_frames([frame.data for frame in frames])
+
+    async def download(self, artifact_id: str, file: BinaryIO) -> str:
+        artifact, stored = await self._control.open_artifact(OPERATOR, artifact_id)
+        with stored:
+            await trio.to_thread.run_sync(lambda: shutil.copyfileobj(stored, file))
+        return artifact.path
 
     async def finish(self, run_id: str) -> None:
         if self._worker is None:

@@ -8,12 +8,14 @@ import trio
 from appliance.cli.configuration import Configuration
 from appliance.cli.connecting import Need, connect
 from appliance.cli.exits import Exit
-from appliance.cli.hints import how_to_answer
-from appliance.cli.runs import report_loose_ends
+from appliance.cli.hints import command_line, how_to_answer
+from appliance.cli.replies import describe_rule
+from appliance.cli.runs import report_remains
 from appliance.cli.text import note, visible, visible_json
 from appliance.control import operations
 from appliance.control.operations import Operation, Output
 from appliance.control.plane import MAX_PAGE
+from appliance.domain.errors import NotFound
 from appliance.domain.runs import Status
 from appliance.storage import store
 
@@ -42,12 +44,36 @@ async def list_waits(config: Configuration, limit: int, *, as_json: bool) -> Exi
     return Exit.OK
 
 
+async def list_rules(config: Configuration, *, as_json: bool) -> Exit:
+    async with connect(config, Need.RECORDS) as client:
+        rules = await client.call(operations.list_rules)
+    if as_json:
+        print(visible_json(rules))
+    elif rules:
+        rows = [(r.id, describe_rule(r), f"{r.scope} {r.target}") for r in rules]
+        print(_table([("RULE", "ALLOWS", "IN"), *rows]), flush=True)
+        note(f"To revoke one: {command_line(config, 'rules revoke', 'RULE')}")
+    else:
+        note("No approval is saved. Answering one with `session` or `workspace` saves it.")
+    return Exit.OK
+
+
+async def revoke_rule(config: Configuration, rule_id: str, *, as_json: bool) -> Exit:
+    async with connect(config, Need.RECORDS) as client:
+        # The operation accepts any id, and a mistyped one must not pass for a revoked rule.
+        if not (rule := next((r for r in await client.call(operations.list_rules) if r.id == rule_id), None)):
+            raise NotFound(f"there is no rule {rule_id!r}")
+        await client.call(operations.revoke_rule, rule_id=rule_id)
+    print(visible_json(rule) if as_json else visible(f"Revoked: {describe_rule(rule)}."))
+    return Exit.OK
+
+
 async def cancel(config: Configuration, run_id: str, *, as_json: bool) -> Exit:
     async with connect(config, Need.RECORDS) as client:
         run = await client.call(operations.cancel_run, run_id=run_id)
     verdict = "is cancelled" if run.status is Status.CANCELLED else f"had already {run.status}"
     print(visible_json(run) if as_json else visible(f"The run {run.id} {verdict}."), flush=True)
-    report_loose_ends(config, run)
+    report_remains(config, run)
     return Exit.OK
 
 

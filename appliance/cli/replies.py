@@ -3,30 +3,81 @@
 import json
 import re
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from appliance.cli.text import visible
 from appliance.domain.errors import InvalidRequest
-from appliance.domain.waits import Wait, WaitKind
+from appliance.domain.waits import Rule, Wait, WaitKind
 
-_YES, _NO = ("y", "yes"), ("n", "no")
+YES, _NO = ("y", "yes"), ("n", "no")
+# The arguments that a built-in tool's preview shows.
+_PREVIEWED = {
+    "shell": ("command",),
+    "python": ("code",),
+    "git": ("args",),
+    "fetch": ("url",),
+    "write": ("path", "content"),
+    "edit": ("path", "old", "new"),
+}
 
 
 def describe_wait(wait: Wait) -> str:
     """Nothing is cut, and a margin keeps the model's text from passing for ours."""
-    details = [f"{name}: {json.dumps(value, ensure_ascii=False)}" for name, value in (wait.arguments or {}).items()]
+    lines = [f"  │ {line}" for line in visible(details_of(wait)).split("\n")] if details_of(wait) else []
+    return "\n".join([headline_of(wait), *lines, *remarks_on(wait)])
+
+
+def headline_of(wait: Wait) -> str:
+    return "The agent asks:" if wait.kind is WaitKind.INPUT else wait.prompt
+
+
+def details_of(wait: Wait) -> str:
     if wait.kind is WaitKind.INPUT:
-        headline, details = "The agent asks:", [wait.prompt, *(f"{n}. {c}" for n, c in enumerate(wait.choices, 1))]
-    else:
-        headline = wait.prompt
-    if wait.preview:
-        details += ["", wait.preview.rstrip("\n")] if details else [wait.preview]
-    lines = [f"  │ {line}" for detail in details for line in visible(detail).split("\n")]
-    return "\n".join([headline, *lines, *([f"It expires at {wait.deadline}."] if wait.deadline else [])])
+        return "\n".join([wait.prompt, *(f"{n}. {choice}" for n, choice in enumerate(wait.choices, 1))])
+    arguments = [
+        f"{name}: {json.dumps(value, ensure_ascii=False)}"
+        for name, value in (wait.arguments or {}).items()
+        if not _is_previewed(wait, name, value)
+    ]
+    return "\n\n".join(filter(None, ["\n".join(arguments), (wait.preview or "").rstrip("\n")]))
+
+
+def remarks_on(wait: Wait) -> list[str]:
+    remarks = [f"It expires at {wait.deadline}."] if wait.deadline else []
+    if wait.kind is WaitKind.APPROVAL:
+        always = f"Always (session or workspace) would allow {describe_rule(wait)}."
+        remarks.append(always if wait.rememberable else "No saved rule can match this command, so there is no always.")
+    return remarks
+
+
+def describe_rule(rule: Rule | Wait) -> str:
+    """What a saved approval covers, or would."""
+    caution = f" ({rule.caution.partition(':')[0]})" if rule.caution and rule.tool != "fetch" else ""
+    return _describe_grants(rule.tool, rule.grants) + caution
+
+
+def _describe_grants(tool: str | None, grants: Sequence[str]) -> str:
+    if not grants:
+        return f"every call of `{tool}`"
+    if tool == "fetch":
+        return f"fetching from {', '.join(grants)}"
+    if tool == "git":
+        return ", ".join(f"`git {grant}{'' if ' ' in grant or grant == 'push' else ' …'}`" for grant in grants)
+    return ", ".join(f"exactly `{grant[:-2]}`" if grant.endswith(" $") else f"`{grant} …`" for grant in grants)
+
+
+def _is_previewed(wait: Wait, name: str, value: object) -> bool:
+    """A preview may be cut, or empty for a binary file, so an argument is left out only if it is really there."""
+    if name not in _PREVIEWED.get(wait.tool or "", ()) or not wait.preview or not isinstance(value, str):
+        return False
+    return all(line in wait.preview for line in value.splitlines())
 
 
 def reply_prompt(wait: Wait) -> str:
     match wait.kind:
+        case WaitKind.APPROVAL if not wait.rememberable:
+            return "Approve? [y]es, or [n]o REASON: "
         case WaitKind.APPROVAL:
             return "Approve? [y]es, [n]o REASON, or always in this [s]ession or [w]orkspace: "
         case WaitKind.INPUT:
@@ -64,13 +115,13 @@ def parse_reply(wait: Wait, reply: str) -> dict[str, Any]:
     first, _, rest = reply.partition(" ")
     word, reason = first.lower().rstrip(",.:"), rest.strip() or None
     if wait.kind is WaitKind.RECONCILIATION:
-        if word in (*_YES, *_NO):
-            return {"happened": word in _YES, "reason": reason}
+        if word in (*YES, *_NO):
+            return {"happened": word in YES, "reason": reason}
         raise InvalidRequest("reply `yes` if it took effect, or `no` if it did not")
     if word in (*_NO, "deny"):
         return {"decision": "deny", "reason": reason}
     # "yes, but only to Ann" is not an approval of this call.
-    if word in (*_YES, "approve") and not reason:
+    if word in (*YES, "approve") and not reason:
         return {"decision": "approve"}
     for scope in ("session", "workspace"):
         if word in (scope, scope[0]) and not reason:

@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TextIO
 
 import attrs
-import msgspec
 import trio
 
 from appliance.cli.asking import ask, at_terminal
@@ -19,9 +18,12 @@ from appliance.cli.display import Display
 from appliance.cli.exits import Exit
 from appliance.cli.following import Follower, Holdup, describe_deferral
 from appliance.cli.hints import command_line, how_to_answer
+from appliance.cli.outcome import exit_for, report_outcome
 from appliance.cli.process import until_signal
 from appliance.cli.replies import parse_reply
-from appliance.cli.text import note, visible, visible_json
+from appliance.cli.team import root_of
+from appliance.cli.text import brief, note, visible, visible_json
+from appliance.cli.workspaces import Place, choose_workspace, read_state
 from appliance.control import operations
 from appliance.control.operations import Operation
 from appliance.domain.errors import InvalidRequest, NotFound, Unavailable
@@ -30,7 +32,6 @@ from appliance.domain.runs import ENDED, RunState, Status
 from appliance.domain.waits import WaitStatus
 
 _CANCEL_PATIENCE = 5.0
-_EXITS = {Status.COMPLETED: Exit.OK, Status.FAILED: Exit.FAILED, Status.CANCELLED: Exit.CANCELLED}
 
 
 @attrs.frozen
@@ -55,12 +56,22 @@ class RunCommand:
         self._run_id: str | None = None
         self._past = empty_state()
 
-    async def run(self, request: dict[str, Any]) -> Exit:
+    async def run(self, request: dict[str, Any], place: Place) -> Exit:
         # An id of our own makes the request safe to resend.
         self._run_id = f"r-{secrets.token_hex(8)}" if request["id"] is None else request["id"]
-        return await self._carry_out(
-            lambda client: client.call(operations.create_run, **request | {"id": self._run_id})
-        )
+        request = request | {"id": self._run_id}
+
+        async def send(client: Client) -> RunState:
+            workspace = await choose_workspace(client, self._config, place, request["session_id"])
+            try:
+                return await client.call(operations.create_run, workspace=workspace, **request)
+            except InvalidRequest as error:
+                if place.folder or not workspace or "the workspace" not in str(error):
+                    raise
+                # As for an appliance in a container behind a local port.
+                raise InvalidRequest(f"{error}. To send no folder, pass --home.") from None
+
+        return await self._carry_out(send)
 
     async def follow(self, run_id: str) -> Exit:
         return await self._carry_out(lambda client: client.call(operations.read_run, run_id=run_id), onlooker=True)
@@ -74,27 +85,30 @@ class RunCommand:
     async def answer(self, wait_id: str, reply: str | None) -> Exit:
         async def give_answer(client: Client) -> RunState:
             wait = await client.call(operations.read_wait, wait_id=wait_id)
-            await self._take_up(client, wait.run_id, wait.session_id)
+            root = await self._take_up(client, wait.run_id, wait.session_id)
             if reply is not None:
-                return await client.call(operations.answer_wait, wait_id=wait_id, **parse_reply(wait, reply))
-            if wait.status is WaitStatus.OPEN and not (self._manner.interactive and await ask(client, wait)):
+                await client.call(operations.answer_wait, wait_id=wait_id, **parse_reply(wait, reply))
+            elif wait.status is WaitStatus.OPEN and not (self._manner.interactive and await ask(client, wait)):
                 raise InvalidRequest(f"no reply was given.\n{how_to_answer(self._config, wait)}")
-            return await client.call(operations.read_run, run_id=wait.run_id)
+            return await client.call(operations.read_run, run_id=root)
 
         return await self._carry_out(give_answer)
 
     async def _change(self, operation: Operation[RunState], run_id: str, **fields: Any) -> Exit:
         async def change(client: Client) -> RunState:
             run = await client.call(operations.read_run, run_id=run_id)
-            await self._take_up(client, run.id, run.session_id)
-            return await client.call(operation, run_id=run_id, **fields)
+            root = await self._take_up(client, run.id, run.session_id)
+            changed = await client.call(operation, run_id=run_id, **fields)
+            return changed if root == run.id else await client.call(operations.read_run, run_id=root)
 
         return await self._carry_out(change)
 
-    async def _take_up(self, client: Client, run_id: str, session_id: str) -> None:
-        """Showing a run's earlier calls again would look like running them again."""
-        self._run_id = run_id
-        self._past = msgspec.json.decode(await client.call(operations.read_session, session_id=session_id))["state"]
+    async def _take_up(self, client: Client, run_id: str, session_id: str) -> str:
+        """Returns the run to follow, which for a task is its whole request."""
+        # Showing its earlier calls again would look like running them again.
+        self._past = await read_state(client, session_id)
+        self._run_id = root_of(self._past, run_id)
+        return self._run_id
 
     async def _carry_out(self, start: Callable[[Client], Awaitable[RunState]], *, onlooker: bool = False) -> Exit:
         """Ctrl-C cancels the run, unless this command only looks on."""
@@ -128,7 +142,7 @@ class RunCommand:
         display.activity(f"Run {run.id} in session {run.session_id}{behind}")
         if run.status not in ENDED:
             try:
-                holdup = await Follower(client, run, display, interactive=manner.interactive).follow()
+                holdup = await Follower(client, run, display, ask if manner.interactive else None).follow()
             finally:
                 display.end_line()
             await client.finish(run.id)
@@ -137,17 +151,17 @@ class RunCommand:
         if holdup and run.status not in ENDED:
             return self._report_holdup(run, holdup)
         self._report_ending(run)
-        # A failed run that someone has retried since is still what this command saw fail.
-        return _EXITS.get(run.status, Exit.FAILED)
+        return exit_for(run)
 
     def _report_holdup(self, run: RunState, holdup: Holdup) -> Exit:
-        if holdup.run_id != run.id:
+        if run.blocked_by:
             note(f"This run is queued behind {holdup.run_id}, which cannot go on yet.")
         for wait in holdup.waits:
-            note(f"Waiting for a person ({wait.kind}): {how_to_answer(self._config, wait)}")
+            task = "" if wait.run_id == holdup.run_id else f", in task {wait.run_id.removeprefix(f'{holdup.run_id}:')}"
+            note(f"Waiting for a person ({wait.kind}{task}): {how_to_answer(self._config, wait)}")
         if holdup.deferral:
             note(describe_deferral(holdup.deferral))
-        if holdup.deferral or holdup.run_id != run.id:
+        if holdup.deferral or run.blocked_by:
             note(f"To pick it up: {command_line(self._config, 'follow', run.id)}")
         return Exit.DEFERRED if holdup.deferral else Exit.WAITING
 
@@ -157,7 +171,7 @@ class RunCommand:
             note(f"To go on from where it stopped: {command_line(self._config, 'retry', run.id)}")
         elif run.status is Status.CANCELLED:
             note("The run was cancelled.")
-        report_loose_ends(self._config, run)
+        report_remains(self._config, run, quiet=self._manner.quiet)
 
     async def _cancel(self, client: Client, output: TextIO) -> None:
         if self._run_id is None:
@@ -170,14 +184,17 @@ class RunCommand:
             if self._manner.as_json:
                 print(visible_json(run), file=output, flush=True)
             note("Cancelled." if run.status is Status.CANCELLED else f"The run had already {run.status}.")
-            report_loose_ends(self._config, run)
+            report_remains(self._config, run)
             return
         note(f"The run could not be cancelled. Try: {command_line(self._config, 'cancel', self._run_id)}")
 
 
-def report_loose_ends(config: Configuration, run: RunState) -> None:
-    for gap in run.outcome.gaps if run.outcome else ():
-        note(f"Note: {gap}")
+def report_remains(config: Configuration, run: RunState, *, quiet: bool = False) -> None:
+    """What a run that has ended leaves to the person."""
+    report_outcome(run.outcome, quiet=quiet)
+    for artifact in () if quiet else run.artifacts:
+        note(f"Artifact: {brief(artifact.path)} ({artifact.size:,} bytes). To save it:")
+        note(f"  {command_line(config, 'artifact', artifact.id)}")
     for wait in run.waits:
         note(how_to_answer(config, wait))
 

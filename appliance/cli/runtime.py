@@ -7,7 +7,13 @@ import attrs
 from appliance.cli.configuration import Configuration
 from appliance.control.plane import ControlPlane, open_control_plane
 from appliance.tools.loading import load_tools
-from appliance.worker import Policy, Worker, open_worker
+from appliance.worker import Policy, Worker, WorkshopSettings, open_worker
+
+
+def bare_control_plane(config: Configuration) -> AbstractAsyncContextManager[ControlPlane]:
+    """The records and their files, without the tools and webhooks that might fail to load."""
+    storage = config.settings.storage
+    return open_control_plane(config.database, homes_root=storage.homes, data=storage.data, private=config.private)
 
 
 def configured_control_plane(config: Configuration) -> AbstractAsyncContextManager[ControlPlane]:
@@ -20,6 +26,9 @@ def configured_control_plane(config: Configuration) -> AbstractAsyncContextManag
         workspace=settings.tools.workspace,
         agents=settings.agents,
         tenants=settings.tenants,
+        roles=settings.roles,
+        builtin_tools="operator" if settings.tools.builtin else False,
+        private=config.private,
         webhooks=[webhook.webhook(config.environ) for webhook in settings.webhooks],
         delivery_retries=settings.delivery,
     )
@@ -28,5 +37,13 @@ def configured_control_plane(config: Configuration) -> AbstractAsyncContextManag
 def configured_worker(
     control: ControlPlane, config: Configuration, concurrency: int
 ) -> AbstractAsyncContextManager[Worker]:
-    policy = Policy(**attrs.asdict(config.settings.limits, recurse=False))
-    return open_worker(control, models=config.models(), concurrency=concurrency, policy=policy)
+    settings = config.settings
+    policy = Policy(**attrs.asdict(settings.limits, recurse=False))
+    workshop = WorkshopSettings(
+        sandbox=settings.sandbox,
+        workspaces=settings.workspaces,
+        fetch=settings.fetch,
+        mcp=settings.mcp,
+        hardened=settings.server.is_hardened,
+    )
+    return open_worker(control, models=config.models(), concurrency=concurrency, policy=policy, workshop=workshop)

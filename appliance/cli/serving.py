@@ -1,6 +1,7 @@
 """The commands that keep running: `serve` and `worker`."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import socket
@@ -18,9 +19,11 @@ from appliance.control.plane import ControlPlane
 from appliance.domain.errors import ConfigurationError, NotFound
 from appliance.domain.requests import OPERATOR, check_id
 from appliance.models.settings import NO_MODEL
+from appliance.sandbox import check_sandbox
 from appliance.server.listener import open_listener, url_of
 from appliance.server.protocol import EVENTS, About
 from appliance.server.tokens import TOKEN_VARIABLE, ensure_token, find_token, token_file
+from appliance.worker import Worker
 
 
 async def serve(config: Configuration, session_id: str | None) -> Exit:
@@ -29,10 +32,11 @@ async def serve(config: Configuration, session_id: str | None) -> Exit:
     with contextlib.ExitStack() as stack:
         # Connections queue from here on, so a client that finds the announcement is never refused.
         listener = stack.enter_context(open_listener(config.settings.server))
+        url = url_of(listener, config.settings.server.scheme)
         try:
             config.data.mkdir(mode=0o700, parents=True, exist_ok=True)
             token = ensure_token(config.environ, config.data)
-            stack.enter_context(announce(config.data, url_of(listener), config.database))
+            stack.enter_context(announce(config.data, url, config.database))
         except OSError as error:
             raise ConfigurationError(f"cannot use {config.data} as the data folder (--data): {error}") from None
         await until_signal(lambda: _serve(config, listener, token, session_id))
@@ -46,16 +50,20 @@ async def work(config: Configuration) -> Exit:
 
 
 async def _serve(config: Configuration, listener: socket.socket, token: str, session_id: str | None) -> None:
-    url = url_of(listener)
+    url = url_of(listener, config.settings.server.scheme)
     async with configured_control_plane(config) as control, trio.open_nursery() as nursery:
+        worker: Worker | None = None
         if config.model_name and config.settings.workers.concurrency:
-            await nursery.start(_execute_runs, control, config)
-        # On a thread, so that interrupted runs resume meanwhile.
-        about = await trio.to_thread.run_sync(_load_http_stack, config)
+            worker = await nursery.start(_execute_runs, control, config)
+        facts = _server_facts(config)
+        async with trio.open_nursery() as starting:
+            starting.start_soon(_add_runtime_facts, facts, control, config)
+            # On a thread, so that interrupted runs resume meanwhile.
+            about = await trio.to_thread.run_sync(_load_http_stack, config)
         from appliance.server.hosting import serve_http
 
-        await nursery.start(serve_http, control, listener, config.settings.server, token, about)
-        facts = _server_facts(config) | _runtime_facts(control, config)
+        http = functools.partial(serve_http, problems=worker.problems if worker else None)
+        await nursery.start(http, control, listener, config.settings.server, token, about)
         if session_id:
             facts["session"] = f"{session_id} ({await _session_status(control, session_id)})"
             facts["events"] = f"{url}{EVENTS}?session={quote(session_id, safe='')}"
@@ -67,12 +75,14 @@ async def _serve(config: Configuration, listener: socket.socket, token: str, ses
 async def _work(config: Configuration) -> None:
     async with configured_control_plane(config) as control, trio.open_nursery() as nursery:
         await nursery.start(_execute_runs, control, config)
-        _report_ready("The worker is ready.", _runtime_facts(control, config))
+        facts: dict[str, str] = {}
+        await _add_runtime_facts(facts, control, config)
+        _report_ready("The worker is ready.", facts)
 
 
-async def _execute_runs(control: ControlPlane, config: Configuration, task_status: trio.TaskStatus[None]) -> None:
+async def _execute_runs(control: ControlPlane, config: Configuration, task_status: trio.TaskStatus[Worker]) -> None:
     async with configured_worker(control, config, config.settings.workers.concurrency) as worker:
-        task_status.started()
+        task_status.started(worker)
         await worker.serve()
 
 
@@ -90,18 +100,27 @@ def _server_facts(config: Configuration) -> dict[str, str]:
     server = config.settings.server
     facts = {"token": f"from {TOKEN_VARIABLE}" if find_token(config.environ, None) else f"in {token_file(config.data)}"}
     if server.is_hardened:
-        reach = f", listening on {server.host} without TLS" if server.exposed else ""
+        reach = f", listening on {server.host} without TLS" if server.exposed and not server.tls_cert else ""
         facts["mode"] = f"hardened{reach}"
     return facts
 
 
-def _runtime_facts(control: ControlPlane, config: Configuration) -> dict[str, str]:
-    facts = {"config": str(config.file)} if config.file else {}
+async def _add_runtime_facts(facts: dict[str, str], control: ControlPlane, config: Configuration) -> None:
+    settings = config.settings
+    if config.file:
+        facts["config"] = str(config.file)
     facts["database"] = config.database_label
-    if not (concurrency := config.settings.workers.concurrency):
-        return facts | {"workers": "none: `lingxi-appliance worker` executes the runs"}
-    tools = ", ".join(control.setup.tools) or "none (add yours with --tools FILE)"
-    return facts | {"model": config.model_name or "none", "tools": tools, "workers": str(concurrency)}
+    if not (concurrency := settings.workers.concurrency):
+        facts["workers"] = "none: `lingxi-appliance worker` executes the runs"
+        return
+    tools = [*(["built-in"] if settings.tools.builtin else []), *control.setup.tools]
+    tools += [f"{server}_* (MCP)" for server in settings.mcp]
+    facts["model"] = config.model_name or "none"
+    facts["tools"] = ", ".join(tools) or "none (add yours with --tools FILE)"
+    check = await check_sandbox(settings.sandbox)
+    fault = f"NOT WORKING: {check.cause} {config.without_sandbox} `lingxi-appliance doctor` has the fix."
+    facts["sandbox"] = "bubblewrap, self-check passed" if check.ok else fault
+    facts["workers"] = str(concurrency)
 
 
 async def _session_status(control: ControlPlane, session_id: str) -> str:

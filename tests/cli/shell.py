@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import select
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from tests.models.fake_provider import FakeProvider, openai_stream
 
 TOOLS = str(Path(__file__).with_name("user_tools.py"))
 _PATIENCE = 60
+# One behind the margin is a command's own.
+_TRACEBACK = re.compile("(?<!│ )Traceback")
 _PROGRAM = (sys.executable, "-m", "appliance.cli")
 # Only a controlling terminal turns Ctrl-C into a signal.
 _TAKE_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
@@ -26,8 +29,16 @@ def calls(name: str, **arguments: Any) -> Any:
     return openai_stream(calls=[(name, arguments)])
 
 
+def suggested(output: str, ending: str = "") -> list[str]:
+    """The arguments of a command that the output suggests."""
+    match = re.search(rf"lingxi-appliance (.*{ending})$", output, re.MULTILINE)
+    assert match, output
+    return shlex.split(match[1])
+
+
 def echo(body: dict[str, Any]) -> Any:
-    return openai_stream(f"Heard: {body['messages'][-1]['content']}")
+    # The runtime's note about the workspace comes before a request.
+    return openai_stream(f"Heard: {body['messages'][-1]['content'].rpartition('</note>')[2].strip()}")
 
 
 @attrs.define
@@ -55,7 +66,7 @@ class Program:
     def finish(self) -> int:
         while self._read():
             pass
-        assert "Traceback" not in self.output or "a tool raised" in self.output, self.output
+        assert not _TRACEBACK.search(self.output) or "a tool raised" in self.output, self.output
         return self.process.wait(_PATIENCE)
 
     def kill(self) -> None:
@@ -77,11 +88,12 @@ class Shell:
     environ: dict[str, str]
     _cleanup: contextlib.ExitStack
 
-    def run(self, *arguments: str, input: str = "") -> subprocess.CompletedProcess[str]:
+    def run(self, *arguments: str, input: str = "", cwd: Path | None = None) -> subprocess.CompletedProcess[str]:
+        place = self._place() | ({"cwd": cwd} if cwd else {})
         done = subprocess.run(
-            [*_PROGRAM, *arguments], input=input, capture_output=True, text=True, timeout=_PATIENCE, **self._place()
+            [*_PROGRAM, *arguments], input=input, capture_output=True, text=True, timeout=_PATIENCE, **place
         )
-        assert "Traceback" not in done.stderr, done.stderr
+        assert not _TRACEBACK.search(done.stderr), done.stderr
         return done
 
     def start(self, *arguments: str) -> Program:

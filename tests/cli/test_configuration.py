@@ -22,7 +22,7 @@ def load(tmp_path):
 def test_the_example_shows_the_defaults_and_its_commented_lines_work(load):
     shown, defaults = load(EXAMPLE.read_text()).settings, Settings()
     assert attrs.evolve(shown, model=None, models={}, agents={}, tenants={}) == defaults
-    uncommented = re.sub(r"^# (?=\w+ = |\[+\w+\]+$)", "", EXAMPLE.read_text(), flags=re.MULTILINE)
+    uncommented = re.sub(r"^# (?=\w+ = |\[+\S+\]+$)", "", EXAMPLE.read_text(), flags=re.MULTILINE)
     config = load(uncommented, ANTHROPIC_API_KEY="a", OPENAI_API_KEY="o")
     assert {name: model.api_key for name, model in config.models().items()} == {
         "default": "a",
@@ -49,7 +49,7 @@ def test_paths_are_relative_to_where_they_were_written(load, tmp_path):
     file = "storage = { data = 'd', database = 'sqlite:///x.db' }\ntools = { load = ['t.py', 'app.tools'] }"
     config = load(file, LINGXI_WORKSPACE="w")
     assert (config.data, config.database) == (tmp_path / "d", f"sqlite:///{tmp_path}/x.db")
-    assert attrs.astuple(config.settings.tools) == ((f"{tmp_path}/t.py", "app.tools"), str(Path.cwd() / "w"))
+    assert attrs.astuple(config.settings.tools) == ((f"{tmp_path}/t.py", "app.tools"), str(Path.cwd() / "w"), True)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,9 @@ def test_paths_are_relative_to_where_they_were_written(load, tmp_path):
         ("limits.lease_seconds = 0", "lease_seconds must be above 0"),
         ("tenants.t.permission = 'all'", "read, ask, auto, not 'all' - at `tenants.t.permission`"),
         ("models.fast = { name = 'm', concurrency = 0 }", "at `models.fast`"),
+        ("[sandbox]\nmemory = 1", "did you mean `sandbox.memory_mb`"),
+        ("workspaces.app.kernels = 1", "move it from 'app' to [sandbox]"),
+        ("[mcp.files]", "needs either command or url - at `mcp.files`"),
         ("server.port = 70000", "at `server.port`"),
         ("server.port = ", "not valid TOML"),
     ],
@@ -71,6 +74,28 @@ def test_paths_are_relative_to_where_they_were_written(load, tmp_path):
 def test_a_mistake_is_named_by_its_path(load, text, cause):
     with pytest.raises(ConfigurationError, match=rf"lingxi\.toml.*{re.escape(cause)}"):
         load(text)
+
+
+def test_a_workspace_adds_to_the_sandbox_and_a_server_starts_beside_the_file(load, tmp_path):
+    settings = load("""
+        workspaces.app = { read_only = ["/b"], variables = { B = "2" }, processes = 1024 }
+        sandbox = { read_only = ["/a"], variables = { A = "1" }, processes = 9, memory_mb = 99 }
+        mcp.own = { command = "bin/server" }
+    """).settings
+    own = settings.workspaces[str(tmp_path / "app")]
+    assert (own.read_only, own.variables, own.processes, own.memory_mb) == (
+        ("/a", "/b"),
+        {"A": "1", "B": "2"},
+        1024,
+        99,
+    )
+    assert (settings.mcp["own"].command, settings.mcp["own"].cwd) == (f"{tmp_path}/bin/server", str(tmp_path))
+
+
+def test_the_files_folder_is_private_unless_it_is_a_project(load, tmp_path):
+    assert {tmp_path, tmp_path / "lingxi.toml"} <= set(load("").private)
+    (tmp_path / ".git").mkdir()
+    assert {tmp_path, tmp_path / "lingxi.toml"} & set(load("").private) == {tmp_path / "lingxi.toml"}
 
 
 def test_a_bad_variable_is_named(load):

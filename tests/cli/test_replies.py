@@ -3,7 +3,7 @@ import json
 import pytest
 
 from appliance import InvalidRequest, Wait, WaitKind
-from appliance.cli.replies import parse_budget, parse_reply
+from appliance.cli.replies import describe_wait, parse_budget, parse_reply
 from appliance.cli.text import visible, visible_json
 
 
@@ -24,6 +24,13 @@ def wait(kind, **more):
 )
 def test_replies_mean_what_they_say(asked, reply, answer):
     assert parse_reply(asked, reply) == answer
+
+
+def test_an_approval_leaves_out_only_the_arguments_that_its_preview_shows():
+    arguments = {"path": "a.txt", "content": "one\ntwo\n"}
+    whole = describe_wait(wait("approval", tool="write", arguments=arguments, preview="+++ b/a.txt\n+one\n+two"))
+    cut = describe_wait(wait("approval", tool="write", arguments=arguments, preview="+++ b/a.txt\n+one"))
+    assert ("content:" in whole, 'content: "one\\ntwo\\n"' in cut) == (False, True)
 
 
 def test_a_budget_is_never_guessed_at():

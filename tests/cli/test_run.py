@@ -1,17 +1,11 @@
 import json
 import re
-import shlex
 import threading
 
-from tests.cli.shell import TOOLS, calls, echo
+from tests.cli.shell import TOOLS, calls, echo, suggested
 from tests.models.fake_provider import Response, error_response, openai_chunk, openai_stream
 
 CUT = Response([openai_chunk(content="Wrong start")], cut=True)
-
-
-def suggested(output, ending=""):
-    """The arguments of a command that the output suggests."""
-    return shlex.split(re.search(rf"lingxi-appliance (.*{ending})$", output, re.MULTILINE)[1])
 
 
 def test_a_pipe_gets_only_the_final_answer(shell):
@@ -20,15 +14,15 @@ def test_a_pipe_gets_only_the_final_answer(shell):
     done = shell.run("run", "--config", "quick.toml", input="From\nstdin.")
     assert (done.returncode, done.stdout) == (0, "Right \\x1b[2J.\n")
     assert re.search(r"Let me see.\n→ missing {}\n← missing \(failed\).*\nAn attempt at fake failed", done.stderr)
-    assert shell.provider.bodies[0]["messages"][-1]["content"] == "From\nstdin."
+    assert shell.provider.bodies[0]["messages"][-1]["content"].endswith("\nFrom\nstdin.")
 
 
 def test_a_terminal_is_asked_every_kind_of_wait_and_obeys_no_escapes(shell):
     question = calls("ask", question="Which \x1b[2J?", choices=["red", "blue"])
     shell.provider.script(calls("hostile"), calls("send", to="Ann"), calls("flaky"), question, echo)
-    run = shell.terminal("run", "--tools", TOOLS, "--budget", "calls=4", "Go.")
+    run = shell.terminal("run", "--home", "--tools", TOOLS, "--budget", "calls=4", "Go.")
     for shown, typed in [
-        (r"A mail to Ann\nApprove\?.*: ", "yes but not Ann\n"),
+        (r"A mail to Ann\nAlways .* every call of `send`.\nApprove\?.*: ", "yes but not Ann\n"),
         (r"Not accepted.*\nApprove\?.*: ", "y\n"),
         (r"sent to Ann(?s:.*)Did it take effect\?\n.*: ", "yes\n"),
         (r"2\. blue\n.*: ", "2\n"),

@@ -22,7 +22,7 @@ def test_a_run_survives_kill_9_with_each_write_once(shell, database):
     shell.provider.script(calls("add_note", text="one"), stalled, calls("add_note", text="two"), echo)
     flags = ("--database", database, "--tools", TOOLS)
     server, _ = shell.serve(*flags)
-    client = shell.terminal("run", "Take two notes.")
+    client = shell.terminal("run", "--home", "Take two notes.")
     client.expect("Lost words")
     server.kill()
     client.expect("Lost the appliance")
@@ -94,7 +94,9 @@ def test_the_file_brings_agents_a_fallback_and_signed_webhooks(shell):
         shell.environ["HOOK_SECRET"] = SECRET
         run = json.loads(shell.run("run", "--config", "lingxi.toml", "--agent", "poet", "--json", "Hello.").stdout)
     assert (run["answer"], run["delivery"]) == ("Heard: Hello.", "delivered")
-    assert [(body["model"], body["messages"][0]["content"]) for body in shell.provider.bodies] == [("spare", "Rhyme.")]
+    assert [(body["model"], body["messages"][0]["content"][:6]) for body in shell.provider.bodies] == [
+        ("spare", "Rhyme.")
+    ]
     [told] = receiver.requests
     Webhook(SECRET).verify(json.dumps(told.body, separators=(",", ":")), told.headers)
 
