@@ -14,7 +14,7 @@ from appliance.cli.configuration import Configuration
 from appliance.cli.connecting import Need, _locate, connect
 from appliance.domain.errors import ApplianceError, ConfigurationError, Unavailable
 from appliance.server.listener import open_listener
-from appliance.ui import Address, LiveClient, open_live_client
+from appliance.ui import Address, AsyncClient, LiveClient, open_live_client
 
 _START_SECONDS = 60
 _POLL_SECONDS = 0.02
@@ -41,30 +41,31 @@ async def open_appliance(config: Configuration) -> AsyncIterator[LiveClient]:
 
 async def find_or_start(config: Configuration) -> Address:
     """An appliance that is ready to execute runs. One that this starts outlives the command."""
-    if address := locate(config):
-        await _check(config)
-        return address
-    config.models()  # Without one, say so rather than leave behind an appliance that can do nothing.
+    if address := locate(config) if config.url else None:
+        return await _checked(config, address)
     try:
         config.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Held until the appliance answers, so that nobody else finds one that is still starting.
         with trio.fail_after(_START_SECONDS), (config.data / "autostart.lock").open("w") as lock:
             while not _try_lock(lock.fileno()):  # noqa: ASYNC110
                 await trio.sleep(_POLL_SECONDS)
-            if not locate(config):
+            if (address := locate(config)) is None:
                 return await _start(config)
     except trio.TooSlowError:
         raise Unavailable(f"the appliance did not start in {_START_SECONDS} s; see {log_file(config.data)}") from None
     except OSError as error:
         raise ConfigurationError(f"cannot start an appliance on {config.data} (--data): {error}") from None
-    return await find_or_start(config)
+    return await _checked(config, address)
 
 
-async def _check(config: Configuration) -> None:
+async def _checked(config: Configuration, address: Address) -> Address:
+    """Raises if it has no model, or if its settings differ from this command's flags."""
     async with connect(config, Need.EXECUTION):
-        pass
+        return address
 
 
 async def _start(config: Configuration) -> Address:
+    config.models()  # Without one, say so rather than leave behind an appliance that can do nothing.
     path = log_file(config.data)
     if path.exists() and path.stat().st_size > _LONGEST_LOG:
         path.replace(path.with_suffix(".log.1"))
@@ -75,9 +76,9 @@ async def _start(config: Configuration) -> Address:
             if address := locate(config):
                 # It is announced before it has loaded its tools, and may yet fail.
                 with contextlib.suppress(Unavailable):
-                    await _check(config)
-                    if locate(config):
-                        return address
+                    async with AsyncClient(address.url, address.token, patience=0) as client:
+                        await client.list_agents()
+                    return address
             await trio.sleep(_POLL_SECONDS)
         log.seek(start)
         said = log.read().decode(errors="replace").strip().removeprefix("Error: ")[-_QUOTED_LOG:]

@@ -6,6 +6,7 @@ hundred real clients in one process would measure that process. The single ones 
 
 import contextlib
 import functools
+import gc
 import itertools
 import json
 import re
@@ -18,7 +19,7 @@ import time
 
 import trio
 
-from appliance import OPERATOR, open_control_plane
+from appliance import OPERATOR, migrate, open_control_plane
 from appliance.domain.events import Event, Kind
 from appliance.models.providers import connect
 from appliance.models.settings import ModelSettings
@@ -47,8 +48,7 @@ def age_ms(stamped, now):
 
 
 async def serve(database, provider_url):
-    """The server's process. Each line on stdin orders some commits."""
-    sys.setswitchinterval(0.0002)  # As `lingxi-appliance serve` does.
+    """The server's process. Each line on stdin orders some commits, and is answered with the load meanwhile."""
     settings, model = ServerSettings(port=0), connect(ModelSettings("fake", "openai", provider_url))
     with open_listener(settings) as listener, tempfile.TemporaryDirectory() as data:
         url = url_of(listener)
@@ -59,10 +59,14 @@ async def serve(database, provider_url):
         ):
             await nursery.start(worker.serve)
             await nursery.start(serve_http, control, listener, settings, TOKEN, About("0", 1, "fake", (), None))
+            # As `lingxi-appliance serve` does.
+            sys.setswitchinterval(0.0002)
+            gc.freeze()
             print(url, flush=True)
             while line := await trio.to_thread.run_sync(sys.stdin.readline):
+                wall, cpu = time.monotonic(), time.process_time()
                 await commit(control, **json.loads(line))
-                print("done", flush=True)
+                print((time.process_time() - cpu) / (time.monotonic() - wall), flush=True)
             nursery.cancel_scope.cancel()
 
 
@@ -87,6 +91,8 @@ async def commit(control, run_id, commits, events, rate):
 class Bench:
     def __init__(self, server, url, client, provider):
         self._server, self._url, self._client, self._provider = server, url, client, provider
+        # The share of a core that the server used during the latest commits.
+        self.load = 0.0
         self._ids = (f"s{number}" for number in itertools.count())
 
     async def session(self):
@@ -99,7 +105,7 @@ class Bench:
     async def commit(self, id, commits, events, rate=1e9):
         order = {"run_id": id, "commits": commits, "events": events, "rate": rate}
         print(json.dumps(order), file=self._server.stdin, flush=True)
-        assert await trio.to_thread.run_sync(self._server.stdout.readline, abandon_on_cancel=True) == "done\n"
+        self.load = float(await trio.to_thread.run_sync(self._server.stdout.readline, abandon_on_cancel=True))
 
     async def subscribe(self, transport, id):
         stream = await trio.open_tcp_stream("127.0.0.1", int(self._url.rpartition(":")[2]))
@@ -122,13 +128,14 @@ class Bench:
     async def fan_out(self, transport, subscribers, commits, events, rate=1e9):
         """Each delivery's milliseconds, and the deliveries a second."""
         id, reads = await self.session(), []
+        last = b'"seq":%d,' % ((await self._client.read_session(id))["seq"] + commits * events)
 
         async def listen(stream):
-            left = commits * events
-            while left:
+            tail = b""
+            while last not in tail:
                 data = await stream.receive_some(1 << 20)
                 assert data, "a subscriber was dropped"
-                left -= data.count(b"<")
+                tail = tail[-20:] + data
                 reads.append((time.monotonic_ns(), data if events == 1 else b""))
 
         async with contextlib.AsyncExitStack() as stack:
@@ -204,11 +211,13 @@ async def measure(server, url, provider):
     async with AsyncClient(url, TOKEN) as client:
         bench = Bench(server, url, client, provider)
         await bench.commit(long := await bench.session(), 100, 1000)
+        gc.freeze()
         report("", "", "measured", "target")
         for transport in TRANSPORTS:
             row = functools.partial(report, transport=transport)
             ages, _ = await bench.fan_out(transport, 100, 600, 1, rate=200)
             row("commit to client, 100 subscribers, 200 events/s", figure=spread(ages), target="p99 20 ms")
+            row("  the server's load meanwhile", figure=f"{bench.load:.0%} of a core", target="")
             _, deliveries = await bench.fan_out(transport, 100, 100, 100)
             row("a burst of 10,000 events to 100 subscribers", figure=f"{deliveries:,.0f}/s", target="500,000/s")
             ages, _ = await bench.fan_out(transport, 1000, 10, 1, rate=5)
@@ -223,6 +232,7 @@ def main(kind="sqlite"):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(4096, most), most))
     with Databases() as databases, databases.fresh(kind) as database, FakeProvider() as provider:
+        migrate(database)
         command = [sys.executable, "-m", __spec__.name, "--serve", database, provider.url]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
             trio.run(measure, server, server.stdout.readline().strip(), provider)

@@ -141,6 +141,7 @@ async def test_an_unknown_outcome_and_an_exhausted_budget_are_dialogs(desk, edit
 
 @on_asyncio
 async def test_images_resources_and_the_editors_mcp_servers_reach_the_model(desk, editor, tmp_path):
+    desk.provider.script(openai_stream("Seen."))
     program = str(Path(__file__).parents[1] / "mcp" / "example_server.py")
     server = acp.schema.McpServerStdio(name="mine", command=sys.executable, args=[program], env=[])
     await editor.prompt(
@@ -178,6 +179,9 @@ async def test_a_token_that_is_not_the_operators_gets_a_home_and_is_told(desk, e
         await guest.prompt(await guest.new(tmp_path), "Hi.")
         assert guest.text().startswith("This token is not the operator's")
         assert guest.text().endswith("\n\nHeard: Hi.")
+        session, servers = guest.updates[0]["sessionId"], [{"name": "x", "command": "true", "args": [], "env": []}]
+        await guest.agent.load_session(cwd=str(tmp_path), session_id=session, mcp_servers=servers)
+        assert await guest.prompt(session, "Again.") == "end_turn"
 
 
 def test_lines_that_are_no_requests_get_json_rpc_errors(desk):

@@ -102,7 +102,8 @@ class Relay:
         view = await client.follow(id)
         for _ in range(_REPLAYED_PAGES):
             await client.load_older(view)
-        thread = self._open(client, view, servers)
+        # A session in a home of its own may be that of a token that cannot name programs.
+        thread = self._open(client, view, servers if view.session.get("workspace") else None)
         thread.replay()
         return {"modes": _modes(thread)}
 
