@@ -1,8 +1,6 @@
 """How each thing that a team does is shown: calls with their output, diffs, tasks and reviews."""
 
-import json
 import re
-import shlex
 from typing import Any
 
 import attrs
@@ -12,6 +10,7 @@ from appliance.cli.text import brief
 from appliance.domain.actions import ActionStatus
 from appliance.domain.runs import Status
 from appliance.domain.teams import Verdict
+from appliance.ui.wording import COMMANDS, EXIT_LINE, subject_of
 
 Record = dict[str, Any]
 
@@ -21,20 +20,8 @@ _TAIL_LINES = 15
 _DIFF_LINES = 60
 _DIFFED_FILES = 10
 _LISTED_FILES = 30
-# The argument that says what a built-in tool's call is about.
-_SUBJECTS = {
-    **dict.fromkeys(("read", "write", "edit", "attach"), "path"),
-    "shell": "command",
-    "python": "code",
-    "git": "args",
-    "search": "pattern",
-    "fetch": "url",
-    "ask": "question",
-}
-_COMMANDS = ("shell", "git", "python")
 # A task's record and a review's say it better.
 _SHOWN_OTHERWISE = ("delegate", "verdict")
-_EXIT_LINE = re.compile(r"\n?\[(exit code -?\d+)\]\Z")
 _VERDICTS = {Verdict.PASS: ("✓ ", GOOD), Verdict.FAIL: ("✗ ", BAD), Verdict.BLOCKED: ("? ", CAUTION)}
 
 
@@ -57,7 +44,7 @@ class Activity:
             return
         name = "check" if call.get("check") else brief(call["name"])
         alarm = "UNSANDBOXED " if call.get("unsandboxed") else ""
-        self._screen.row((f"→ {name} ", BOLD), (alarm, ALARM), (brief(_subject(call)), PLAIN), label=label)
+        self._screen.row((f"→ {name} ", BOLD), (alarm, ALARM), (brief(subject_of(call)), PLAIN), label=label)
 
     def output(self, id: str, offset: int, text: str, label: Label) -> None:
         output = self._outputs.setdefault(id, _Output())
@@ -76,8 +63,8 @@ class Activity:
         succeeded, summary = call["status"] == ActionStatus.SUCCEEDED, call["output"]
         if succeeded and call["name"] in _SHOWN_OTHERWISE:
             return
-        if call["name"] in _COMMANDS and call.get("effect"):
-            ending = _EXIT_LINE.search(summary)
+        if call["name"] in COMMANDS and call.get("effect"):
+            ending = EXIT_LINE.search(summary)
             self._finish_output(id, summary[: ending.start()] if ending else summary, label)
             summary = ending[1] if ending else "done" if succeeded else summary.rstrip().rpartition("\n")[2]
         elif call["name"] in ("read", "search") and succeeded and (lines := len(summary.splitlines())) > 1:
@@ -133,11 +120,3 @@ class Activity:
             self._screen.end_line()
             skipped = ["…"] if len(lines) > _TAIL_LINES else []
             self._screen.pour(id, "\n".join([*skipped, *lines[-_TAIL_LINES:], ""]), DIM, label)
-
-
-def _subject(call: Record) -> str:
-    arguments = call["arguments"]
-    subject = arguments.get(_SUBJECTS.get(call["name"])) if isinstance(arguments, dict) else None
-    if isinstance(subject, list):
-        return shlex.join(map(str, subject))
-    return subject if isinstance(subject, str) else json.dumps(arguments, ensure_ascii=False)

@@ -8,12 +8,12 @@ import termios
 import trio
 
 from appliance.cli.client import Client
-from appliance.cli.replies import details_of, headline_of, parse_reply, remarks_on, reply_prompt
 from appliance.cli.screen import ALARM, BOLD, CAUTION, DIM, Screen
 from appliance.cli.text import note
 from appliance.control import operations
 from appliance.domain.errors import Conflict, Forbidden, InvalidRequest
 from appliance.domain.waits import Wait
+from appliance.ui.replies import details_of, headline_of, parse_reply, remarks_on, reply_prompt
 
 _STDIN = 0
 # A terminal gives one line a read, of at most a few thousand bytes.

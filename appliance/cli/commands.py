@@ -142,8 +142,8 @@ def run(words: tuple[str, ...], budget: tuple[str, ...], output_schema: str | No
 
     It uses the running appliance, or else runs in this process. Without TEXT, or with -, stdin is the text.
     """
-    from appliance.cli.replies import parse_budget
     from appliance.cli.workspaces import Place
+    from appliance.ui.replies import parse_budget
 
     names = ("session_id", "id", "agent_id", "permission", "on_busy", "wait_timeout")
     request = {name: flags.pop(name) for name in names} | {"text": _text(words)}

@@ -9,11 +9,12 @@ from typing import TextIO
 
 from appliance.cli.activity import Activity, Record
 from appliance.cli.screen import CAUTION, DIM, NOBODY, PLAIN, Label, Screen
-from appliance.cli.team import lineage, task_name
-from appliance.cli.text import brief, visible, visible_json
+from appliance.cli.text import brief, visible_json
 from appliance.domain.actions import OPEN, ActionStatus
 from appliance.domain.events import DRAFT, SNAPSHOT, State
 from appliance.domain.runs import ENDED, RunState, Status
+from appliance.ui.team import lineage, task_name
+from appliance.ui.text import visible
 
 _TASK_COLOURS = ("cyan", "magenta", "blue", "yellow")
 _MOST_POSTPONED = 1000

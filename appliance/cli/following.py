@@ -10,13 +10,13 @@ import trio
 
 from appliance.cli.client import Client
 from appliance.cli.display import Display
-from appliance.cli.team import can_work, is_deferred, root_of, task_name
 from appliance.cli.text import note
 from appliance.domain.errors import NotFound
 from appliance.domain.events import SNAPSHOT, State, apply_patch, empty_state, timestamp
 from appliance.domain.runs import ENDED, Deferral, RunState, Status
 from appliance.domain.waits import Wait, WaitStatus
 from appliance.storage.tasks import Signal
+from appliance.ui.team import can_work, is_deferred, root_of, task_name
 
 # A run that stays queued this long is worth a word.
 _QUEUE_NOTICE_SECONDS = 3.0

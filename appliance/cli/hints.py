@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 
 from appliance.cli.configuration import Configuration
-from appliance.cli.replies import describe_wait, reply_examples
 from appliance.domain.waits import Wait
+from appliance.ui.replies import describe_wait, reply_examples
 
 _PASSWORD = re.compile(r"://[^/]*:[^/]*@|[?&]password=")
 _EXECUTING = ("answer", "follow", "retry")

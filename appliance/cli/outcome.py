@@ -2,17 +2,12 @@
 
 from appliance.cli.exits import Exit
 from appliance.cli.screen import BAD, BOLD, CAUTION, GOOD, Screen
-from appliance.domain.outcomes import Goal, Outcome, Verification, judge
+from appliance.domain.outcomes import Goal, Outcome, Verification
 from appliance.domain.runs import RunState, Status
+from appliance.ui.wording import VERIFICATIONS, other_gaps
 
 _EVIDENCE_LINES = 15
 _MARKS = {True: ("  ✓ ", GOOD), False: ("  ✗ ", BAD), None: ("  ? ", CAUTION)}
-_VERIFICATIONS = {
-    Verification.PASSED: "its checks passed",
-    Verification.FAILED: "a check failed",
-    Verification.INCONCLUSIVE: "a check could not tell",
-    Verification.NOT_RUN: "nothing was checked",
-}
 _UNMET_EXITS = {Verification.FAILED: Exit.CHECK_FAILED, Verification.INCONCLUSIVE: Exit.CHECK_INCONCLUSIVE}
 
 
@@ -30,13 +25,11 @@ def report_outcome(outcome: Outcome | None, *, quiet: bool = False) -> None:
     screen = Screen()
     style = GOOD if outcome.goal is Goal.SATISFIED else BAD if outcome.verification is Verification.FAILED else CAUTION
     screen.say()
-    screen.say(f"Outcome: {outcome.goal}; {_VERIFICATIONS[outcome.verification]}.", style | BOLD)
+    screen.say(f"Outcome: {outcome.goal}; {VERIFICATIONS[outcome.verification]}.", style | BOLD)
     for check in outcome.checks:
         mark, style = _MARKS[check.passed]
         screen.say(check.name, style, mark=mark)
         if not check.passed and check.evidence:
             screen.quote("\n".join(check.evidence.splitlines()[-_EVIDENCE_LINES:]))
-    already_shown = judge(outcome.checks, ()).gaps
-    for gap in outcome.gaps:
-        if gap not in already_shown:
-            screen.say(gap, CAUTION, mark="  Gap: ")
+    for gap in other_gaps(outcome):
+        screen.say(gap, CAUTION, mark="  Gap: ")

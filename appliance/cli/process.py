@@ -13,8 +13,9 @@ from typing import NoReturn
 import trio
 
 from appliance.cli.exits import Exit
-from appliance.cli.text import note, visible
+from appliance.cli.text import note
 from appliance.domain.errors import ApplianceError, Unavailable
+from appliance.ui.text import visible
 
 # macOS refuses more than its OPEN_MAX, whatever the hard limit says.
 _OPEN_FILE_LIMITS = (1_048_576, 10_240)

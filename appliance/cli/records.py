@@ -9,15 +9,16 @@ from appliance.cli.configuration import Configuration
 from appliance.cli.connecting import Need, connect
 from appliance.cli.exits import Exit
 from appliance.cli.hints import command_line, how_to_answer
-from appliance.cli.replies import describe_rule
 from appliance.cli.runs import report_remains
-from appliance.cli.text import note, visible, visible_json
+from appliance.cli.text import note, visible_json
 from appliance.control import operations
 from appliance.control.operations import Operation, Output
 from appliance.control.plane import MAX_PAGE
 from appliance.domain.errors import NotFound
 from appliance.domain.runs import Status
 from appliance.storage import store
+from appliance.ui.replies import describe_rule
+from appliance.ui.text import visible
 
 
 async def list_sessions(config: Configuration, limit: int, *, as_json: bool) -> Exit:

@@ -5,10 +5,12 @@ from appliance.cli.configuration import Configuration
 from appliance.cli.connecting import Need, connect
 from appliance.cli.exits import Exit
 from appliance.cli.hints import command_line
-from appliance.cli.replies import YES
-from appliance.cli.text import note, visible, visible_json
+from appliance.cli.text import note, visible_json
 from appliance.control import operations
 from appliance.domain.rewinds import Rewind
+from appliance.ui.replies import YES
+from appliance.ui.text import visible
+from appliance.ui.wording import steps_of
 
 
 async def rewind(
@@ -48,12 +50,5 @@ async def rewind(
 
 
 def _describe(headline: str, rewind: Rewind, undoing: bool) -> str:
-    steps = [
-        *(("restore", path) for path in rewind.restore),
-        *(("delete", path) for path in rewind.delete),
-        *(("forget", f"the conversation of {run_id}") for run_id in rewind.runs),
-        *([("recall", "the conversation as it was before that rewind")] if undoing else []),
-        *(("leave", f"{kept.what}: {kept.reason}") for kept in rewind.kept),
-    ]
-    lines = [f"  {verb:<9}" + visible(what).replace("\n", "\\n") for verb, what in steps]
+    lines = [f"  {verb:<9}" + visible(what).replace("\n", "\\n") for verb, what in steps_of(rewind, undoing)]
     return "\n".join([visible(headline), *(lines or ["  change no file"])])

@@ -20,9 +20,7 @@ from appliance.cli.following import Follower, Holdup, describe_deferral
 from appliance.cli.hints import command_line, how_to_answer
 from appliance.cli.outcome import exit_for, report_outcome
 from appliance.cli.process import until_signal
-from appliance.cli.replies import parse_reply
-from appliance.cli.team import root_of
-from appliance.cli.text import brief, note, visible, visible_json
+from appliance.cli.text import brief, note, visible_json
 from appliance.cli.workspaces import Place, choose_workspace, read_state
 from appliance.control import operations
 from appliance.control.operations import Operation
@@ -30,6 +28,9 @@ from appliance.domain.errors import InvalidRequest, NotFound, Unavailable
 from appliance.domain.events import empty_state
 from appliance.domain.runs import ENDED, RunState, Status
 from appliance.domain.waits import WaitStatus
+from appliance.ui.replies import parse_reply
+from appliance.ui.team import root_of
+from appliance.ui.text import visible
 
 _CANCEL_PATIENCE = 5.0
 

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import attrs
 import click
 
-from appliance.cli.text import visible
+from appliance.ui.text import visible
 
 Style = dict[str, Any]
 

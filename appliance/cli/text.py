@@ -1,19 +1,11 @@
-"""Text from models and tools, made safe to print: a terminal shows its control characters and never obeys them."""
+"""Printing text from models and tools: as a note, as JSON, and cut to one line."""
 
-import re
 import sys
 
 from appliance.domain.codec import to_json
+from appliance.ui.text import CONTROL, visible
 
-# C0 but for tab and newline, C1, and the marks that reorder text.
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# At the very end, its newline may be in the next piece of a stream.
-_LINE_END_RETURN = re.compile(r"\r(?=\n|\Z)")
 _BRIEF_CHARACTERS = 160
-
-
-def visible(text: str) -> str:
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), _LINE_END_RETURN.sub("", text))
 
 
 def note(text: str) -> None:
@@ -23,7 +15,7 @@ def note(text: str) -> None:
 
 def visible_json(value: object) -> str:
     """The exact value, with JSON's own escapes for what JSON would let through."""
-    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", to_json(value))
+    return CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", to_json(value))
 
 
 def brief(text: str) -> str:

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from appliance import InvalidRequest, Wait, WaitKind
-from appliance.cli.replies import describe_wait, parse_budget, parse_reply
-from appliance.cli.text import visible, visible_json
+from appliance.cli.text import visible_json
+from appliance.ui.replies import describe_wait, parse_budget, parse_reply
+from appliance.ui.text import visible
 
 
 def wait(kind, **more):

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from appliance.cli.text import visible
 from appliance.domain.errors import InvalidRequest
 from appliance.domain.waits import Rule, Wait, WaitKind
+from appliance.ui.text import visible
 
 YES, _NO = ("y", "yes"), ("n", "no")
 # The arguments that a built-in tool's preview shows.
