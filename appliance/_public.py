@@ -1,6 +1,7 @@
 """The names that `appliance` exports."""
 
 from appliance.control.courier import Retries
+from appliance.control.memory_access import MemorySettings
 from appliance.control.plane import ControlPlane, enqueue_in, open_control_plane
 from appliance.control.webhooks import Webhook
 from appliance.domain.agents import Agent, Tenant
@@ -20,6 +21,7 @@ from appliance.domain.errors import (
     Unavailable,
 )
 from appliance.domain.events import Frame
+from appliance.domain.memory import Document, Scope
 from appliance.domain.messages import Message
 from appliance.domain.outcomes import Artifact, Check, Obligation, Outcome
 from appliance.domain.requests import OPERATOR, Attachment, Identity, Permission
@@ -49,10 +51,12 @@ __all__ = [
     "Delivery",
     "DeliveryState",
     "DeliveryStatus",
+    "Document",
     "Forbidden",
     "Frame",
     "Identity",
     "InvalidRequest",
+    "MemorySettings",
     "Message",
     "NotFound",
     "Obligation",
@@ -66,6 +70,7 @@ __all__ = [
     "Rule",
     "RunContext",
     "RunState",
+    "Scope",
     "SessionSummary",
     "Status",
     "Tenant",

@@ -12,14 +12,16 @@ from tests.support.sql import query
 NAMES = {
     appliance: """
         OPERATOR Agent ApplianceError Artifact Attachment Budget Check ConfigurationError Conflict ControlPlane
-        Corrupt Delivery DeliveryState DeliveryStatus Forbidden Frame Identity InvalidRequest Message NotFound
+        Corrupt Delivery DeliveryState DeliveryStatus Document Forbidden Frame Identity InvalidRequest Message NotFound
         Obligation Outcome OutcomeUnknown Permission Price Retries Rewind Role Rule RunContext RunState
         SessionSummary Status Tenant TooLarge Tool ToolContext ToolError Unavailable Usage Wait WaitKind Webhook
-        enqueue_in migrate open_control_plane schema_sql tool""",
+        MemorySettings Scope enqueue_in migrate open_control_plane schema_sql tool""",
     appliance.worker: """
         FetchSettings McpServer Model ModelSettings Policy ProcessorContext SandboxSettings Worker
         WorkshopSettings open_worker""",
-    appliance.eval: "Failure Message ModelError Reply ScriptedModel Tokens ToolCall",
+    appliance.eval: """
+        Benchmark Failure Message ModelError Reply Report ScriptedModel Tokens ToolCall add_strategy evaluate
+        load_benchmark propose""",
     appliance.ControlPlane: """
         answer cancel check_database enqueue follow list_deliveries list_rules list_sessions list_waits
         open_artifact preview_rewind read_run_state read_session read_wait retry retry_deliveries revise

@@ -7,10 +7,12 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 import attrs
 import msgspec
 
+from appliance.control import memory_queries as asking
 from appliance.control import strategies, tokens
 from appliance.control.plane import ControlPlane
 from appliance.control.tokens import IssuedToken, TokenRequest
 from appliance.control.validation import check_seconds, parse
+from appliance.domain import memory
 from appliance.domain.deliveries import DeliveryState
 from appliance.domain.errors import Forbidden
 from appliance.domain.evaluations import Report
@@ -310,6 +312,60 @@ async def list_evaluations(control: ControlPlane, identity: Identity, given: str
 async def read_evaluation(control: ControlPlane, identity: Identity, given: strategies.ReportId) -> Report:
     """One report, with its trials."""
     return await strategies.read_report(control, identity, given)
+
+
+@operation("memory.scopes", "GET", "/memory/scopes")
+async def list_memory_scopes(control: ControlPlane, identity: Identity, given: Nothing) -> list[memory.ScopeSummary]:
+    """The scopes of memory that the caller can use, the default first."""
+    return await control.memory.list_scopes(identity)
+
+
+@operation("memory.list", "GET", "/memory/documents")
+async def list_memory(control: ControlPlane, identity: Identity, given: asking.DocumentPage) -> list[memory.Document]:
+    """A scope's documents by path, without their bodies."""
+    return await control.memory.list_documents(identity, **attrs.asdict(given))
+
+
+@operation("memory.search", "GET", "/memory/search")
+async def search_memory(control: ControlPlane, identity: Identity, given: asking.MemorySearch) -> list[memory.Match]:
+    """The documents that answer a question best. Without `scope`, from all of the caller's scopes."""
+    return await control.memory.search(identity, **attrs.asdict(given))
+
+
+@operation("memory.read", "GET", "/memory/document")
+async def read_memory(control: ControlPlane, identity: Identity, given: asking.VersionQuery) -> memory.Document:
+    """A document with its body, by default as it is now."""
+    return await control.memory.read(identity, **attrs.asdict(given))
+
+
+@operation("memory.write", "POST", "/memory/document")
+async def write_memory(control: ControlPlane, identity: Identity, given: memory.Edit) -> memory.Document:
+    """Add a version, in which what is left out stays as it is. One that would change nothing is not added."""
+    return await control.memory.write(identity, **attrs.asdict(given))
+
+
+@operation("memory.history", "GET", "/memory/history")
+async def memory_history(control: ControlPlane, identity: Identity, given: asking.VersionPage) -> list[memory.Document]:
+    """A document's versions with their origins, the latest first."""
+    return await control.memory.history(identity, **attrs.asdict(given))
+
+
+@operation("memory.diff", "GET", "/memory/diff")
+async def diff_memory(control: ControlPlane, identity: Identity, given: asking.VersionPair) -> memory.Difference:
+    """A unified diff between two versions, by default the last two."""
+    return await control.memory.diff(identity, **attrs.asdict(given))
+
+
+@operation("memory.restore", "POST", "/memory/restore")
+async def restore_memory(control: ControlPlane, identity: Identity, given: asking.Restoration) -> memory.Document:
+    """Add a version with the text of an earlier one."""
+    return await control.memory.restore(identity, **attrs.asdict(given))
+
+
+@operation("memory.forget", "POST", "/memory/forget")
+async def forget_memory(control: ControlPlane, identity: Identity, given: memory.Address) -> memory.Forgotten:
+    """Erase a document, its versions, and its copies in every session. It answers when all of that is done."""
+    return await control.memory.forget(identity, **attrs.asdict(given))
 
 
 @operation("tokens.create", "POST", "/tokens", Caller.OPERATOR)

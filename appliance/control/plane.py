@@ -17,8 +17,12 @@ from appliance.control.attachments import store_attachments
 from appliance.control.courier import Courier, Receiver, Retries, callback_receiver
 from appliance.control.erasure import erase_files
 from appliance.control.folders import Folders
+from appliance.control.memory import Memory
+from appliance.control.memory_access import Access, MemorySettings
+from appliance.control.memory_erasure import keep_finishing_erasures
 from appliance.control.streams import AllSessionsStream, SessionStream
-from appliance.control.validation import RequestOptions, check_seconds, host_folder, parse, parse_request
+from appliance.control.validation import MAX_PAGE as MAX_PAGE
+from appliance.control.validation import RequestOptions, check_page, check_seconds, host_folder, parse, parse_request
 from appliance.control.webhooks import Webhook, WebhookSender
 from appliance.domain.agents import DEFAULT_AGENT, Agent, Roster, Tenant
 from appliance.domain.deliveries import Delivery, DeliveryState
@@ -43,7 +47,6 @@ from appliance.tools.definition import Tool
 
 T = TypeVar("T")
 
-MAX_PAGE = 1000
 # For every caller, for none, or for operators. A tenant also gets those that its `tools` name.
 BuiltinTools = bool | Literal["operator"]
 ContextProvider = Callable[[RunContext], Any]
@@ -61,6 +64,7 @@ class Setup:
     builtin_tools: BuiltinTools
     # Where processes that share this machine keep their lock files.
     locks: Path
+    memory: Access
 
 
 class ControlPlane:
@@ -68,6 +72,7 @@ class ControlPlane:
         self.setup = setup
         self._store = setup.store
         self._workspace = workspace
+        self.memory = Memory(setup.store, setup.memory)
 
     async def enqueue(self, identity: Identity, text: str, **options: Unpack[RequestOptions]) -> RunState:
         """Accept a request. Sending it again under the same `id` returns the same run."""
@@ -149,13 +154,14 @@ class ControlPlane:
 
     async def list_waits(self, identity: Identity, limit: int = 100, offset: int = 0) -> list[Wait]:
         """The open waits, oldest first."""
-        return await self._store.read(states.list_waits, identity, *_page(limit, offset))
+        return await self._store.read(states.list_waits, identity, *check_page(limit, offset))
 
     async def list_sessions(
         self, identity: Identity, limit: int = 100, offset: int = 0, search: str = ""
     ) -> list[SessionSummary]:
         """The most recently active first. Every word of `search` must be in the title or the id."""
-        found = await self._store.read(sessions.list_sessions, identity, *_page(limit, offset), title_from(search, 400))
+        page = check_page(limit, offset)
+        found = await self._store.read(sessions.list_sessions, identity, *page, title_from(search, 400))
         return [states.summary(session) for session in found]
 
     async def create_session(
@@ -281,6 +287,7 @@ async def open_control_plane(
     delivery: Callable[[Delivery], Any] | None = None,
     webhooks: Sequence[Webhook] = (),
     delivery_retries: Retries | None = None,
+    memory: MemorySettings | None = None,
 ) -> AsyncIterator[ControlPlane]:
     """Open the database: a PostgreSQL URL or `sqlite:///PATH`, by default a file in the `data` folder.
 
@@ -308,9 +315,11 @@ async def open_control_plane(
         for sender in senders:
             stack.push_async_callback(sender.aclose)
         couriers = [Courier(store, name, send, delivery_retries or Retries()).run for name, send in receivers.items()]
-        await stack.enter_async_context(open_services(functools.partial(_expire_waits, store), *couriers))
+        upkeep = [functools.partial(service, store) for service in (_expire_waits, keep_finishing_erasures)]
+        await stack.enter_async_context(open_services(*upkeep, *couriers))
         roster = Roster(agents or {}, tenants or {}, roles or {})
-        setup = Setup(store, named_tools, roster, context_provider, folders, builtin_tools, locks)
+        access = Access(memory or MemorySettings(), roster.agents)
+        setup = Setup(store, named_tools, roster, context_provider, folders, builtin_tools, locks, access)
         yield ControlPlane(setup, default_workspace)
 
 
@@ -331,9 +340,3 @@ def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
         if named.setdefault(tool.name, tool) is not tool:
             raise ConfigurationError(f"two tools are named `{tool.name}`; give one another name with name=")
     return named
-
-
-def _page(limit: int, offset: int) -> tuple[int, int]:
-    if not (1 <= limit <= MAX_PAGE and 0 <= offset < 2**31):
-        raise InvalidRequest(f"limit must be from 1 to {MAX_PAGE}, and offset 0 or more")
-    return limit, offset

@@ -24,6 +24,8 @@ from appliance.tools.signature import schema_of
 
 T = TypeVar("T")
 
+MAX_PAGE = 1000
+
 
 class RequestOptions(TypedDict, total=False):
     id: str | None
@@ -98,6 +100,12 @@ def host_folder(path: str | Path) -> str:
 def check_seconds(name: str, seconds: float) -> None:
     if math.isnan(seconds) or seconds < 0:
         raise InvalidRequest(f"{name} must be a number of seconds, 0 or more")
+
+
+def check_page(limit: int, offset: int) -> tuple[int, int]:
+    if not (1 <= limit <= MAX_PAGE and 0 <= offset < 2**31):
+        raise InvalidRequest(f"limit must be from 1 to {MAX_PAGE}, and offset 0 or more")
+    return limit, offset
 
 
 def _check_servers(identity: Identity, servers: dict[str, Any]) -> None:

@@ -96,6 +96,8 @@ class Action:
     cell: str | None = None
     suspended: str | None = None
     is_json: bool = False
+    # A forget has blanked its arguments and its result.
+    forgotten: bool = False
 
     @property
     def turn(self) -> int:

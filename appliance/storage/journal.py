@@ -10,7 +10,7 @@ from appliance.domain.codec import to_json
 from appliance.domain.events import SNAPSHOT, Frame, State, apply_patch, empty_state, event_frame
 from appliance.domain.requests import Identity
 from appliance.storage.database import Connection
-from appliance.storage.rows import RunRow, SessionRow, decode_run, decode_wait
+from appliance.storage.rows import RunRow, SessionRow, decode_run, decode_session, decode_wait
 from appliance.storage.states import agent_record, find_session, members, session_record
 from appliance.storage.transaction import Transaction
 
@@ -85,6 +85,11 @@ def history(connection: Connection, session: SessionRow, run: RunRow) -> list[En
     A task has a conversation of its own, and a session's root runs share one.
     """
     connection.begin()
+    if (run if run.parent else session).history_from:
+        # A forget may have voided the summary since the worker last saw these rows.
+        run = _runs(connection, "key = ?", run.key).get(run.key, run)
+        [row] = connection.query("select doc, seq from lingxi.sessions where key = ?", session.key)
+        session = decode_session(*row)
     select = "select e.seq, e.run, e.turn, e.patch from lingxi.events e"
     if run.parent:
         rows = connection.query(f"{select} where e.run = ? and e.seq >= ?", run.key, run.history_from)
@@ -126,9 +131,13 @@ def state_of(connection: Connection, runs: list[int]) -> State:
     return fold(sorted(Entry(*row) for row in rows))
 
 
-def turn_state(tx: Transaction, run: RunRow, turn: int) -> State:
+def turn_entries(tx: Transaction, run: RunRow, turn: int) -> list[Entry]:
     tx.flush()
-    return fold(_entries_of(tx.connection, {(run.key, turn)}))
+    return _entries_of(tx.connection, {(run.key, turn)})
+
+
+def turn_state(tx: Transaction, run: RunRow, turn: int) -> State:
+    return fold(turn_entries(tx, run, turn))
 
 
 def actions_in(state: State) -> dict[str, Action]:

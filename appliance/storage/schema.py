@@ -157,12 +157,76 @@ create table lingxi.evaluations (
 );
 create index lingxi_evaluations_by_tenant on lingxi.evaluations (tenant, at);
 
+create table lingxi.memory_scopes (
+    id text primary key,
+    tenant text not null,
+    documents bigint not null,
+    doc text not null
+){updated often};
+create index lingxi_memory_scopes_by_tenant on lingxi.memory_scopes (tenant, id);
+
+create table lingxi.memory_documents (
+    key {key},
+    scope text not null,
+    path text{bytewise} not null,
+    version integer not null,
+    core integer not null,
+    expires_at double precision not null,
+    length integer not null,
+    terms text not null,
+    unique (scope, path)
+);
+create index lingxi_memory_documents_by_age on lingxi.memory_documents (scope, key);
+create index lingxi_memory_documents_core on lingxi.memory_documents (scope, core) where core = 1;
+{full text};
+
+create table lingxi.memory_versions (
+    document bigint not null,
+    version integer not null,
+    doc text not null,
+    body text not null,
+    primary key (document, version)
+);
+
+create table lingxi.memory_terms (term {key}, documents bigint not null){updated often};
+
+create table lingxi.memory_copies (
+    session bigint not null,
+    record text not null,
+    document text not null,
+    scope text not null,
+    run bigint not null,
+    turn integer not null,
+    state text not null,
+    primary key (session, record, document)
+);
+create index lingxi_memory_copies_by_document on lingxi.memory_copies (document);
+create index lingxi_memory_copies_proposed on lingxi.memory_copies (scope) where state = 'proposed';
+create index lingxi_memory_copies_doomed on lingxi.memory_copies (session) where state = 'doomed';
+
+create table lingxi.memory_erasures (key {key}, session bigint not null);
+
 create table lingxi.tokens (
     id text primary key,
     hash text not null unique,
     expires_at double precision,
     doc text not null
 );
+
+create table lingxi.keys (
+    key {key},
+    id text not null unique,
+    hash text not null unique,
+    doc text not null
+){updated often};
+
+create table lingxi.spend (
+    day text not null,
+    key_id text not null,
+    model text not null,
+    doc text not null,
+    primary key (day, key_id, model)
+){updated often};
 
 create table lingxi.connections (
     id text primary key,
@@ -184,9 +248,33 @@ create table lingxi.subscriptions (
 ]
 VERSION = len(MIGRATIONS)
 
+_INDEX_TERMS = "insert into lingxi.memory_index (rowid, terms) values (new.key, new.terms);"
+_DROP_TERMS = (
+    "insert into lingxi.memory_index (lingxi.memory_index, rowid, terms) values ('delete', old.key, old.terms);"
+)
+# A statement ends where a line ends in a semicolon, so none does within a trigger.
+_FTS5 = f"""create virtual table lingxi.memory_index using fts5(
+    terms, content = lingxi.memory_documents, content_rowid = key, tokenize = ascii, detail = none, columnsize = 0
+);
+create trigger lingxi_memory_added after insert on lingxi.memory_documents begin {_INDEX_TERMS} end;
+create trigger lingxi_memory_changed after update on lingxi.memory_documents begin {_DROP_TERMS} {_INDEX_TERMS} end;
+create trigger lingxi_memory_deleted after delete on lingxi.memory_documents begin {_DROP_TERMS} end"""
+# With `fastupdate`, every search would read through the entries that are pending.
+_GIN = """create index lingxi_memory_index on lingxi.memory_documents
+using gin (array_to_tsvector(string_to_array(terms, ' '))) with (fastupdate = off)"""
+
 _TYPES = {
-    "sqlite": {"{secret}": "''", "{key}": "integer primary key", "{updated often}": "", "lingxi.": "lingxi_"},
+    "sqlite": {
+        "{full text}": _FTS5,
+        "{bytewise}": "",
+        "{secret}": "''",
+        "{key}": "integer primary key",
+        "{updated often}": "",
+        "lingxi.": "lingxi_",
+    },
     "postgresql": {
+        "{full text}": _GIN,
+        "{bytewise}": ' collate "C"',
         "{secret}": "'lingxi-' || gen_random_uuid()",
         "{key}": "bigint primary key",
         "{updated often}": " with (fillfactor = 70)",

@@ -95,7 +95,7 @@ def delete(tx: Transaction, session: SessionRow) -> None:
         tx.execute(f"delete from lingxi.{table} where run = ?", *((run,) for run in runs))
     stand_ins = [key for run in runs_by_key(tx.connection, runs) for key in run.steered_by]
     tx.execute("delete from lingxi.runs where key = ?", *((run,) for run in runs + stand_ins))
-    for table in ("events", "pages", "artifacts"):
+    for table in ("events", "pages", "artifacts", "memory_copies"):
         tx.execute(f"delete from lingxi.{table} where session = ?", (session.key,))
     owner = Identity(session.tenant, session.principal)
     for rule in rules.list_rules(tx.connection, owner):

@@ -25,6 +25,8 @@ _OPEN_TIMEOUT = 60.0
 _POLL_INTERVAL = 0.1
 _WRITER_SETTINGS = (
     *("synchronous = full", "fullfsync = on", "foreign_keys = on"),
+    # What is forgotten must not stay behind in a free page.
+    "secure_delete = on",
     # The same few pages change in every commit, and fewer checkpoints copy them less often.
     *("wal_autocheckpoint = 4000", "cache_size = -16000", "temp_store = memory"),
 )

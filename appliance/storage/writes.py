@@ -28,6 +28,7 @@ class Point(enum.StrEnum):
     TRANSACTION = "transaction"
     RECEIPT = "receipt"
     TEAM = "team"
+    MEMORY = "memory"
     PARK = "park"
     ANSWER = "answer"
     FINISH = "finish"
@@ -39,6 +40,7 @@ class Point(enum.StrEnum):
     COMPACT = "compact"
     DISPATCH = "dispatch"
     DELIVERED = "delivered"
+    METER = "meter"
     UPKEEP = "upkeep"
 
 

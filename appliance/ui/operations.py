@@ -13,12 +13,13 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 import attrs
 import msgspec
 
+from appliance.control import memory_queries, strategies
 from appliance.control import operations as table
-from appliance.control import strategies
 from appliance.control.operations import Operation
 from appliance.control.tokens import TokenRequest
 from appliance.domain.codec import to_json
 from appliance.domain.errors import InvalidRequest
+from appliance.domain.memory import Address, Edit
 from appliance.domain.requests import Request
 from appliance.ui.reducer import Record
 
@@ -79,6 +80,15 @@ class Operations:
     roll_back_strategy = Method(table.roll_back_strategy, strategies.Rollback)
     list_evaluations = Method(table.list_evaluations, strategies.ReportPage)
     read_evaluation = Method(table.read_evaluation, strategies.ReportId)
+    list_memory_scopes = Method(table.list_memory_scopes, table.Nothing)
+    list_memory = Method(table.list_memory, memory_queries.DocumentPage)
+    search_memory = Method(table.search_memory, memory_queries.MemorySearch)
+    read_memory = Method(table.read_memory, memory_queries.VersionQuery)
+    write_memory = Method(table.write_memory, Edit)
+    memory_history = Method(table.memory_history, memory_queries.VersionPage)
+    diff_memory = Method(table.diff_memory, memory_queries.VersionPair)
+    restore_memory = Method(table.restore_memory, memory_queries.Restoration)
+    forget_memory = Method(table.forget_memory, Address)
     create_token = Method(table.create_token, TokenRequest)
     list_tokens = Method(table.list_tokens, table.Nothing)
     revoke_token = Method(table.revoke_token, table.TokenId)

@@ -4,12 +4,13 @@ Each ends with exactly one truthful result, whatever happened.
 """
 
 import functools
+from collections.abc import Awaitable
 
 from appliance.domain.actions import Action, ActionStatus, Effect, Receipt, unknown_receipt
 from appliance.domain.budgets import time_shortfall
 from appliance.domain.waits import WaitKind, wait_about
 from appliance.storage.lease import Change
-from appliance.worker import builtin, cells, effects, gate, teamwork
+from appliance.worker import builtin, cells, effects, gate, memory, teamwork
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.gate import Allowed, Gated, Refused
 from appliance.worker.intents import Then
@@ -21,14 +22,16 @@ _AFTER_QUESTION = Receipt(
     ActionStatus.CANCELLED,
     "Not run: it was proposed before your question was answered. Call it again if it still applies.",
 )
+_ANSWERED_IN_TURN = (builtin.ask, *builtin.TEAMWORK, *builtin.MEMORY)
 _CELL_INTERRUPTED = Receipt(ActionStatus.CANCELLED, "Not run: its cell was interrupted.")
 _INTERRUPTED = unknown_receipt("The worker stopped while this was running.")
 
 
 async def carry_out(run: ActiveRun, then: Then | None = None) -> Stop | None:
+    if run.kit.has_memory and (stop := await memory.record_proposals(run)):
+        return stop
     while actions := run.conversation.open_actions():
         action = actions[0]
-        stop: Stop | None
         if (wait := run.conversation.open_wait(action)) and wait.kind is not WaitKind.APPROVAL:
             stop = await run.park(wait, [])
         elif action.status is ActionStatus.RUNNING:
@@ -41,7 +44,7 @@ async def carry_out(run: ActiveRun, then: Then | None = None) -> Stop | None:
 
 
 async def _begin(run: ActiveRun, action: Action, later: list[Action], then: Then | None) -> Stop | None:
-    verdict = _outdated(run, action) or await gate.evaluate(run, action)
+    verdict = _outdated(run, action) or await _evaluate(run, action)
     if isinstance(verdict, Refused):
         return _close(run, action, verdict)
     if isinstance(verdict, Gated):
@@ -64,7 +67,7 @@ async def _recover(run: ActiveRun, action: Action) -> Stop | None:
             run.lease.stage(*await Tracker(run, action).finish())
         return await reconcile(run, action, _INTERRUPTED)
     if action.effect is Effect.IDEMPOTENT:
-        verdict = await gate.evaluate(run, action)
+        verdict = await _evaluate(run, action)
         if isinstance(verdict, Allowed) and verdict.conduct.effect is Effect.IDEMPOTENT:
             return await _execute(run, [verdict], None)
         # It may have happened, and it cannot be repeated safely any more.
@@ -79,14 +82,23 @@ async def _recover(run: ActiveRun, action: Action) -> Stop | None:
     return None
 
 
+def _evaluate(run: ActiveRun, action: Action) -> Awaitable[Allowed | Refused | Gated]:
+    is_memory = run.kit.has_memory and run.kit.tools.get(action.name) in builtin.MEMORY
+    return memory.evaluate(run, action) if is_memory else gate.evaluate(run, action)
+
+
 async def _execute(run: ActiveRun, group: list[Allowed], then: Then | None) -> Stop | None:
     if group[0].tool in builtin.TEAMWORK:
         return await teamwork.execute(run, group[0])
+    if run.kit.has_memory and group[0].tool in builtin.MEMORY:
+        return await memory.execute(run, group[0])
     return await effects.execute(run, group, then, _serve_host_call)
 
 
 async def _try_without_waiting(run: ActiveRun, action: Action) -> Stop | None:
-    verdict = await gate.evaluate(run, action)
+    if run.kit.has_memory and (stop := await memory.record_proposals(run)):
+        return stop
+    verdict = await _evaluate(run, action)
     if isinstance(verdict, Refused):
         return _close(run, action, verdict)
     if isinstance(verdict, Gated) or verdict.tool is builtin.ask or time_shortfall(run.budget, run.lease.seconds):
@@ -123,7 +135,7 @@ async def _await_approvals(run: ActiveRun, first: Gated, later: list[Action]) ->
     """Ask for all of the turn's approvals at once, so that the person is needed once."""
     gated = [first]
     for action in later:
-        verdict = await gate.evaluate(run, action) if action.status is ActionStatus.PENDING else None
+        verdict = await _evaluate(run, action) if action.status is ActionStatus.PENDING else None
         if isinstance(verdict, Gated):
             gated.append(verdict)
         elif isinstance(verdict, Allowed) and verdict.tool is builtin.ask:
@@ -148,7 +160,7 @@ async def _following_reads(run: ActiveRun, later: list[Action]) -> list[Allowed]
             or action.effect not in (None, Effect.READ)
         ):
             break
-        verdict = await gate.evaluate(run, action)
+        verdict = await _evaluate(run, action)
         if not (isinstance(verdict, Allowed) and _is_plain_read(verdict)):
             break
         reads.append(verdict)
@@ -156,4 +168,4 @@ async def _following_reads(run: ActiveRun, later: list[Action]) -> list[Allowed]
 
 
 def _is_plain_read(allowed: Allowed) -> bool:
-    return allowed.conduct.effect is Effect.READ and allowed.tool not in (builtin.ask, *builtin.TEAMWORK)
+    return allowed.conduct.effect is Effect.READ and allowed.tool not in _ANSWERED_IN_TURN

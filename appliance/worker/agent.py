@@ -11,7 +11,7 @@ from appliance.domain.outcomes import Goal, Obligation, Outcome
 from appliance.domain.runs import Result
 from appliance.models.model import Failure, Model, ModelError, Reply
 from appliance.storage.lease import Change
-from appliance.worker import actions, compaction, conclusion, gate, workspace
+from appliance.worker import actions, compaction, conclusion, gate, memory_prompt, workspace
 from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.attempts import BYTES_PER_TOKEN, Answered, Attempts, Question, Size
 from appliance.worker.conversation import IMAGE_SIZE, size_of
@@ -61,11 +61,18 @@ class AgentLoop:
         run, conversation = self._run, self._conversation
         if run.lease.has_mail and not conversation.final_reply:
             return Stop.STALE
-        if run.kit.has_workspace and not self._oriented and (conversation.unread or not conversation.final_reply):
+        if not self._oriented and (conversation.unread or not conversation.final_reply):
             self._oriented = True
-            note = await workspace.orientation(run)
-            if not any(message.text == note for message in conversation.messages):
-                run.lease.stage(conversation.add_note(note, lasting=True))
+            if not (conversation.unread or conversation.ends_with_own_turn):
+                # Retried after later runs of the session.
+                again = f"Go on with this request, which is not finished:\n{run.request.text}"
+                run.lease.stage(conversation.add_note(again))
+            if run.kit.has_workspace:
+                note = await workspace.orientation(run)
+                if not any(message.text == note for message in conversation.messages):
+                    run.lease.stage(conversation.add_note(note, lasting=True))
+            if run.kit.has_memory and (stop := await memory_prompt.show_core(run)):
+                return stop
         if not conversation.started:
             if provider := run.equipment.setup.context_provider:
                 try:
@@ -81,11 +88,6 @@ class AgentLoop:
                 run.lease.stage(conversation.add_note(form, lasting=True))
         if conversation.unread:
             await workspace.read_unread(run)
-        elif not conversation.ends_with_own_turn:
-            # Retried after later runs of the session.
-            run.lease.stage(
-                conversation.add_note(f"Go on with this request, which is not finished:\n{run.request.text}")
-            )
         return None
 
     async def _reply(self) -> Stop | None:

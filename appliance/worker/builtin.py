@@ -47,5 +47,41 @@ def verdict(verdict: Verdict, evidence: str, suggestions: str | list[str] = "") 
     """End your review: `pass`, `fail` (say in `suggestions` what to change), or `blocked` if you cannot judge."""
 
 
+@tool(effect="read")
+def memory_search(query: str, scope: str | None = None, limit: int = 5) -> None:
+    """Search the notes that were saved in earlier sessions. Do so before you say that you do not know something.
+
+    It matches words, not meanings: if nothing comes, try the words that a note about it would have.
+    """
+
+
+@tool(effect="read")
+def memory_read(path: str, scope: str | None = None, start: int = 0) -> None:
+    """Read a whole memory document, or a long one from the character `start`."""
+
+
+@tool(effect="transaction")
+def memory_write(
+    path: str,
+    body: str,
+    scope: str | None = None,
+    core: bool | None = None,
+    expected_version: int | None = None,
+    expires_in_days: float | None = None,
+) -> None:
+    """Save a Markdown note for later sessions, one topic to a path, like `people/ana.md`. Never save credentials.
+
+    It replaces the path's text, so search first, and give the version that you read as `expected_version`.
+    By default it is this user's own. The scopes `workspace`, `agent` and `tenant` are shared with others, and a
+    `core` note is in every prompt: the user must approve those.
+    """
+
+
+@tool(effect="transaction")
+def memory_forget(path: str, scope: str | None = None) -> None:
+    """Erase a memory document and its history for good, when the user wants it forgotten. To correct one, write it."""
+
+
 ALWAYS = (ask, read_output)
 TEAMWORK = (delegate, task, message, verdict)
+MEMORY = (memory_search, memory_read, memory_write, memory_forget)

@@ -49,7 +49,9 @@ async def compact(run: ActiveRun, attempts: Attempts, room: int) -> Stop | None:
     event = Event(Kind.MESSAGE_SENT, conversation.turn + 1, {"messages": {conversation.new_id("summary"): record}})
     # The current request's own events are read in any case.
     first = next(((p.run, p.turn) for p in kept if not _is_own(p, run.lease.run.key)), None)
-    await run.lease.commit(Point.COMPACT, functools.partial(journal.start_epoch, first_kept=first), run.progress(event))
+    epoch = functools.partial(journal.start_epoch, first_kept=first)
+    # A summary of what has been forgotten meanwhile must not be kept.
+    await run.lease.commit(Point.COMPACT, epoch, run.progress(event), unless_stale=True)
     return Stop.STALE
 
 

@@ -1,7 +1,7 @@
 """A leased run's conversation: read from the journal once, then kept in memory.
 
-It only grows, so each model request extends the one before, until a compaction. Every change returns the
-event that records it, and reading those events gives the same conversation again.
+It only grows, so each model request extends the one before, until a compaction or a forget. Every change
+returns the event that records it, and reading those events gives the same conversation again.
 """
 
 import contextlib
@@ -81,6 +81,8 @@ class Conversation:
         self.size = 0
         self.counted: Count | None = None
         self.final_reply: FinalReply | None = None
+        # The fingerprint of the core documents that the model was last given, if any.
+        self.core_memory = ""
 
         state, order = _fold(entries)
         records, calls = state["messages"], state["tool_calls"]
@@ -128,11 +130,15 @@ class Conversation:
         self.unread, self.started = {}, True
         return Event(Kind.MESSAGE_RECEIVED, 0, {"messages": patch})
 
-    def add_note(self, text: str, *, lasting: bool = False) -> Event:
+    def add_note(self, text: str, *, lasting: bool = False, **marks: str) -> Event:
         """A lasting note belongs to the request, and survives compaction with it."""
         id, turn, text = self.new_id("note"), 0 if lasting else self.turn + 1, well_formed(text)
         self._append(id, self._run_key, turn, Message("system", text))
-        return Event(Kind.MESSAGE_SENT, turn, {"messages": {id: self._record("system", text)}})
+        return Event(Kind.MESSAGE_SENT, turn, {"messages": {id: self._record("system", text) | marks}})
+
+    def add_core_memory(self, text: str, fingerprint: str) -> Event:
+        self.core_memory = fingerprint
+        return self.add_note(text, lasting=True, memory=fingerprint)
 
     def add_reply(self, reply: Reply, details: dict[str, Any]) -> dict[str, Any]:
         """Start the next turn. Returns the patch."""
@@ -191,6 +197,7 @@ class Conversation:
             self._append_incoming(id, origin.run, record)
         elif record["role"] == "system":
             self._append(id, origin.run, origin.turn, Message("system", record["text"]))
+            self.core_memory = record.get("memory", self.core_memory)
         else:
             actions = [_action(f"{id}.{n}", calls[f"{id}.{n}"]) for n in range(record.get("calls", 0))]
             reasoning = Reasoning(**record["reasoning"]) if "reasoning" in record else None
@@ -263,6 +270,9 @@ def _fold(entries: list[Entry]) -> tuple[State, list[tuple[str, Entry]]]:
         for id, fields in patch.get("messages", {}).items():
             if "role" in fields:
                 origins[id] = entry
+            if "forgotten" in fields or fields.get("keeps", ()) is None:
+                # The news of an erasure, or a summary that one voided.
+                continue
             if "keeps" in fields:
                 order = [id, *fields["keeps"]]
                 # Counts from before a compaction are for a longer prompt.

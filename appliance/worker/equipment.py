@@ -37,6 +37,7 @@ class Kit:
     # Of the instructions and the tools together.
     size: int
     has_workspace: bool
+    has_memory: bool
 
 
 class Equipment:
@@ -50,7 +51,7 @@ class Equipment:
         # For what outlives its run: a thread that cannot be stopped, and its late receipt.
         self.background = background
         # A user's tool takes the place of a built-in one of the same name.
-        self._optional = {t.name: t for t in (*TOOLS, *builtin.TEAMWORK) if t.name not in setup.tools}
+        self._optional = {t.name: t for t in (*TOOLS, *builtin.TEAMWORK, *builtin.MEMORY) if t.name not in setup.tools}
         self._always = {t.name: t for t in builtin.ALWAYS if t.name not in setup.tools}
         self._kits: dict[object, Kit] = {}
         self._kits_for = workshop.mcp.tools
@@ -115,7 +116,11 @@ class Equipment:
         names = dict.fromkeys([first or DEFAULT_MODEL, terms.agent.fallback or FALLBACK_MODEL])
         models = [self.models[name] for name in names if name in self.models]
         specs = tuple(tool.spec for tool in tools.values())
-        return Kit(instructions, models, tools, specs, size_of(instructions) + size_of(to_json(specs)), has_workspace)
+        size, has_memory = (
+            size_of(instructions) + size_of(to_json(specs)),
+            any(t in builtin.MEMORY for t in tools.values()),
+        )
+        return Kit(instructions, models, tools, specs, size, has_workspace, has_memory)
 
     def _check(self, whose: str, models: tuple[str | None, ...], tools: tuple[str, ...] | None) -> None:
         for model in models if self.models else ():

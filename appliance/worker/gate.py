@@ -61,11 +61,12 @@ class HookFailed(Exception):
         self.deliberate = deliberate
 
 
-async def evaluate(run: ActiveRun, action: Action) -> Allowed | Refused | Gated:
+async def evaluate(run: ActiveRun, action: Action, tailored: Tool | None = None) -> Allowed | Refused | Gated:
+    """`tailored` is the action's tool, with the conduct and the preview of this one call."""
     parsed = parse(run, action)
     if isinstance(parsed, Refused):
         return parsed
-    tool, arguments = parsed
+    tool, arguments = tailored or parsed[0], parsed[1]
     conduct, desk = tool.usual_conduct, None
     if tool.conduct:
         try:

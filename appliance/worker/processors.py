@@ -76,7 +76,7 @@ class ProcessorContext:
         )
         stop: Stop | Exception | None = None
         try:
-            if digest(action.name, action.arguments) != digest(call.name, call.arguments):
+            if not action.forgotten and digest(action.name, action.arguments) != digest(call.name, call.arguments):
                 cause = f"Call {self._turn} was `{action.name}` before the run resumed, and now differs."
                 stop = await run.fail("processor_changed", cause)
             elif current:

@@ -2,7 +2,7 @@
 
 The run `main` uses a tool of each effect, runs out of budget, needs an approval, asks a question, overflows the
 model's window, is revised, fails, and is retried. The run `team` delegates a task. The run `doomed` is
-cancelled while it waits for an approval, and then rewound.
+cancelled while it waits for an approval, and then rewound. Last, a memory is written and forgotten.
 """
 
 import contextlib
@@ -73,6 +73,8 @@ class Scenario:
                 if not self.trace.of("previewed"):
                     self.trace.note("previewed", (await runtime.control.preview_rewind(ME, "s", run_id="doomed")).id)
                 await runtime.control.rewind(ME, "s", *self.trace.of("previewed")[0], run_id="doomed")
+                await runtime.control.memory.write(ME, "note.md", "Soon forgotten.")
+                await runtime.control.memory.forget(ME, "note.md")
 
     async def check_so_far(self) -> None:
         """What must hold at any moment that the scenario is not being played."""

@@ -20,6 +20,7 @@ from tests.server.acp import ACP, connect, open_socket, open_stream, post, reque
 from tests.server.harness import TOKEN, error_of, in_turn, open_api
 
 ODD_NAME = 'résumé "1";\n報告.html'
+_MY_NOTE = {"path": "note.md", "scope": "principal:carol"}
 # What each call needs beside its ids, so that it is refused for whose they are and not for its form.
 FIELDS = {
     "runs.create": {"text": "Go.", "workspace": "/"},
@@ -27,6 +28,9 @@ FIELDS = {
     "sessions.create": {"mcp": {"a": {"command": "true"}}},
     "sessions.rename": {"title": "Mine."},
     "waits.answer": {"answer": "Mine."},
+    **dict.fromkeys(("memory.read", "memory.write", "memory.history", "memory.diff", "memory.forget"), _MY_NOTE),
+    "memory.restore": _MY_NOTE | {"version": 1},
+    "memory.search": {"query": "note"},
     "rewinds.preview": {"run_id": "r"},
     "rewinds.create": {"run_id": "r", "id": "rewind-1-2-0"},
 }
@@ -56,6 +60,7 @@ async def fill(api):
     await api.post(f"/waits/{wait['id']}", decision="approve", remember="session")
     [artifact], [wait] = (await api.settled("first"))["artifacts"], (await api.run())["waits"]
     [rule] = await api.get("/rules")
+    assert (await api.http.post("/api/v1/memory/document", json={"path": "note.md", "body": "Mine."})).is_success
     return {
         "run_id": "r",
         "session_id": "s",
@@ -102,7 +107,7 @@ async def test_a_stranger_reaches_nothing_by_any_route_or_method(sqlite_database
                 answer = await post(api, connection, name, **fields)
                 if rest.is_success:
                     assert rest.json() == answer["result"], name
-                    assert not rest.json() or name == "agents.list", name
+                    assert not rest.json() or name in ("agents.list", "memory.scopes"), name
                 else:
                     reserved = operation.caller is Caller.OPERATOR or name in ("runs.create", "sessions.create")
                     expected = "forbidden" if reserved else "not_found"

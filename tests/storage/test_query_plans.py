@@ -79,7 +79,7 @@ async def test_postgres_searches_an_index_for_every_statement(postgres_database,
 
     statements = await statements_of_a_busy_day(postgres_database, tmp_path, monkeypatch)
     indexes = query(postgres_database, "select indexname, indexdef from pg_indexes where schemaname = 'lingxi'")
-    first_columns = {name: re.search(r"btree \((\w+)", definition)[1] for name, definition in indexes}
+    first_columns = {name: re.search(r"USING \w+ \((\w+)", definition)[1] for name, definition in indexes}
     with closing(database_for(postgres_database)) as database, database.connect(Access.WRITE) as connection:
         # The plans that run are those of prepared statements, under the settings of our own connections.
         scans = []

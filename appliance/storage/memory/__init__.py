@@ -1,0 +1,1 @@
+"""Memory: its documents, their index, and the copies of them that sessions hold."""

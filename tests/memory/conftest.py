@@ -1,0 +1,3 @@
+from tests.support.runtime import start
+
+__all__ = ["start"]
