@@ -22,11 +22,11 @@ def record(tx: Transaction, report: Report, baseline: Lineage, by: str) -> Repor
     known = find(tx, report.tenant_id, report.id)
     if known and known.conclusion is not Conclusion.UNFINISHED:
         return known
-    if report.conclusion is Conclusion.ACCEPTED:
-        assert report.candidate is not None
-        assert report.candidate.version is not None
-        if not strategies.activate(tx, baseline, report.candidate.version, by, report.id):
-            report = attrs.evolve(report, conclusion=Conclusion.STALE, reasons=(_STALE,))
+    if candidate := report.candidate:
+        if strategies.read(tx, baseline.tenant_id, baseline.agent_id).history != baseline.history:
+            report = attrs.evolve(report, conclusion=Conclusion.STALE, reasons=(_STALE, *report.reasons))
+        elif report.conclusion is Conclusion.ACCEPTED:
+            strategies.activate(tx, baseline, candidate.version, by, report.id)
     if known:
         tx.execute("delete from lingxi.evaluations where id = ?", (report.id,))
     row = report.id, report.tenant_id, tx.now, to_json(report.summary()), to_json(report)

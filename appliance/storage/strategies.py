@@ -69,26 +69,19 @@ def insert(tx: Transaction, tenant: str, agent: str, strategy: Strategy) -> None
     tx.execute("insert into lingxi.strategies values (?, ?, ?, ?)", row)
 
 
-def activate(tx: Transaction, baseline: Lineage, version: int, by: str, evaluation_id: str) -> bool:
-    """A compare-and-set: False if anything was activated or rolled back since `baseline` was read."""
-    if read(tx, baseline.tenant_id, baseline.agent_id).history != baseline.history:
-        return False
-    _append(tx, baseline, version, by, evaluation_id)
-    return True
-
-
 def roll_back(tx: Transaction, tenant: str, agent: str, version: int, by: str) -> Activation:
     """Take back the active version. It is named, so that a resend takes back nothing more."""
     lineage = read(tx, tenant, agent)
     if lineage.active == version:
-        return _append(tx, lineage, in_force(lineage.history)[-2], by, None)
+        return activate(tx, lineage, in_force(lineage.history)[-2], by, None)
     if lineage.history and (last := lineage.history[-1]).previous == version and not last.evaluation_id:
         return last
     active = f"version {lineage.active} is" if lineage.active else "none is"
     raise Conflict(f"version {version} is not the active strategy of `{agent}`: {active}")
 
 
-def _append(tx: Transaction, lineage: Lineage, version: int | None, by: str, evaluation_id: str | None) -> Activation:
+def activate(tx: Transaction, lineage: Lineage, version: int | None, by: str, evaluation_id: str | None) -> Activation:
+    """A compare-and-set: its key is taken if anything was activated or rolled back since `lineage` was read."""
     change = Activation(len(lineage.history) + 1, version, lineage.active, by, timestamp(tx.now), evaluation_id)
     row = name_of(lineage.tenant_id, lineage.agent_id), change.number, lineage.tenant_id, version, to_json(change)
     tx.execute("insert into lingxi.activations values (?, ?, ?, ?, ?)", row)
