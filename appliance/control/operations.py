@@ -7,8 +7,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_type_hints
 import attrs
 import msgspec
 
+from appliance.control import keys, strategies, tokens
 from appliance.control import memory_queries as asking
-from appliance.control import strategies, tokens
 from appliance.control.plane import ControlPlane
 from appliance.control.tokens import IssuedToken, TokenRequest
 from appliance.control.validation import check_seconds, parse
@@ -16,6 +16,7 @@ from appliance.domain import memory
 from appliance.domain.deliveries import DeliveryState
 from appliance.domain.errors import Forbidden
 from appliance.domain.evaluations import Report
+from appliance.domain.keys import Key, Spend
 from appliance.domain.requests import Identity, Request
 from appliance.domain.rewinds import Rewind, RewindPoint
 from appliance.domain.runs import RunState
@@ -385,3 +386,33 @@ async def revoke_token(control: ControlPlane, identity: Identity, given: TokenId
     """Revoke a token, and end its open streams. One that is already gone stays gone."""
     await tokens.revoke(control.setup.store, given.token_id)
     return Nothing()
+
+
+@operation("keys.create", "POST", "/keys", Caller.OPERATOR)
+async def create_key(control: ControlPlane, identity: Identity, given: keys.KeyRequest) -> keys.IssuedKey:
+    """Issue a virtual key for the LLM gateway. Its secret is shown this once."""
+    return await keys.issue(control.setup.store, given)
+
+
+@operation("keys.list", "GET", "/keys", Caller.OPERATOR)
+async def list_keys(control: ControlPlane, identity: Identity, given: Nothing) -> list[Key]:
+    """The virtual keys, newest first, each with its usage in its budget's current period."""
+    return await keys.list_keys(control.setup.store)
+
+
+@operation("keys.change", "POST", "/keys/{key_id}", Caller.OPERATOR)
+async def change_key(control: ControlPlane, identity: Identity, given: keys.KeyChange) -> Key:
+    """Replace those of a key's terms that are given."""
+    return await keys.change(control.setup.store, given)
+
+
+@operation("keys.revoke", "DELETE", "/keys/{key_id}", Caller.OPERATOR)
+async def revoke_key(control: ControlPlane, identity: Identity, given: keys.KeyId) -> Key:
+    """Revoke a key for good, and end its calls. What it spent stays on record."""
+    return await keys.revoke(control.setup.store, given.key_id)
+
+
+@operation("spend.list", "GET", "/spend", Caller.OPERATOR)
+async def list_spend(control: ControlPlane, identity: Identity, given: keys.SpendQuery) -> list[Spend]:
+    """The gateway's usage by key, model and UTC day, the latest day first."""
+    return await keys.list_spend(control.setup.store, given)

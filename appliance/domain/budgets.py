@@ -99,8 +99,8 @@ class Shortfall:
     # Attempts in flight hold the room, so it may come back when they settle.
     passing: bool = False
 
-    def describe(self) -> str:
-        whose = "The tenant's daily budget" if self.daily else "The run's budget"
+    def describe(self, whose: str | None = None) -> str:
+        whose = whose or ("The tenant's daily budget" if self.daily else "The run's budget")
         figures = f"{self.used:.10g} of {self.allowed:.10g} used, and going on needs {self.needed:.10g}"
         return f"{whose} for {self.limit} is exhausted: {figures}."
 

@@ -143,6 +143,8 @@ class RunRow(StoredRow):
     outage_since: float | None = None
     retries: int = 0
     result: Result | None = None
+    # Once it has ended: the seq as of which every client has its record.
+    shown_at: int = 0
 
     worker: str | None = None
     fence: int = 0

@@ -4,7 +4,7 @@ The rules for an operation:
 
 - A run and its waits change only under the lock of their session. Anyone but the run's own worker also
   adds an event, so a worker that finds the session's seq unchanged knows that its rows are unchanged.
-- Locks are taken in this order: sessions with their runs, then a tenant's day.
+- Locks are taken in this order: sessions with their runs, then a tenant's day, then memory scopes by name.
 - Refuse before you write. An operation that raises after a write costs its batch a replay.
 """
 
@@ -23,6 +23,7 @@ from appliance.storage.rows import (
     DELETED,
     EVENTS,
     DayRow,
+    KeyRow,
     RunRow,
     SessionRow,
     StoredRow,
@@ -67,6 +68,7 @@ class Transaction:
         self.runs: dict[int, RunRow] = {}
         self.sessions: dict[int, SessionRow] = {}
         self.days: dict[str, DayRow] = {}
+        self.keys: dict[str, KeyRow] = {}
         # Counts writes, to tell whether an operation that raised left any behind.
         self.writes = 0
         self._others: dict[tuple[type, int], StoredRow] = {}

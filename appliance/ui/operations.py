@@ -13,7 +13,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, overload
 import attrs
 import msgspec
 
-from appliance.control import memory_queries, strategies
+from appliance.control import keys, memory_queries, strategies
 from appliance.control import operations as table
 from appliance.control.operations import Operation
 from appliance.control.tokens import TokenRequest
@@ -92,6 +92,11 @@ class Operations:
     create_token = Method(table.create_token, TokenRequest)
     list_tokens = Method(table.list_tokens, table.Nothing)
     revoke_token = Method(table.revoke_token, table.TokenId)
+    create_key = Method(table.create_key, keys.KeyRequest)
+    list_keys = Method(table.list_keys, table.Nothing)
+    change_key = Method(table.change_key, keys.KeyChange)
+    revoke_key = Method(table.revoke_key, keys.KeyId)
+    list_spend = Method(table.list_spend, keys.SpendQuery)
 
 
 class BlockingOperations(Operations, abc.ABC):

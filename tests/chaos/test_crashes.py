@@ -26,7 +26,7 @@ async def test_a_kill_at_every_commit_point_loses_nothing_and_repeats_nothing(da
 
     assert code == 0
     await scenario.check_the_end()
-    assert struck_points(scenario) == set(Point), "the scenario must reach every commit point"
+    assert struck_points(scenario) == set(Point) - {Point.METER}, "the scenario must reach every point of a run"
 
 
 async def serve_with_poison(database, folder, life):

@@ -15,7 +15,7 @@ async def check_unharmed_by(scenario, fault):
     for kind in ("replied", "idempotent", "delivered"):
         assert len(scenario.trace.of(kind)) == len(set(scenario.trace.of(kind)))
     # Without a dead worker, it takes a lost claim to put a run back in the queue.
-    assert struck_points(scenario) >= set(Point) - {Point.REQUEUE}
+    assert struck_points(scenario) >= set(Point) - {Point.REQUEUE, Point.METER}
 
 
 async def test_a_commit_that_never_arrived_is_sent_again(database, tmp_path):
