@@ -48,7 +48,7 @@ class Messages:
         body: Json = {"model": self._settings.name, "stream": True, "max_tokens": prompt.max_output_tokens}
         body |= {name: part for name, part in (("tools", tools), ("system", system)) if part}
         body |= {"messages": turns} | self._settings.extra_body
-        _fit_thinking(body)
+        fit_thinking(body)
         return body
 
     def reader(self, prompt: Prompt, on_text: Callable[[str], None]) -> MessagesReader:
@@ -62,8 +62,8 @@ def thinking_budget(body: Json) -> int:
     return as_count(as_object(body.get("thinking")).get("budget_tokens"))
 
 
-def _fit_thinking(body: Json) -> None:
-    """A run's budget can clamp the output limit below the thinking budget, which must stay under it."""
+def fit_thinking(body: Json) -> None:
+    """A budget can clamp the output limit below the thinking budget, which must stay under it."""
     if thinking_budget(body) >= body["max_tokens"]:
         thinking, half = body.pop("thinking"), body["max_tokens"] // 2
         if half >= _MIN_THINKING_BUDGET:

@@ -64,6 +64,8 @@ class MessagesReader(ReplyReader):
         block = self._by_index[index] = self._by_index[None] = _Block(start)
         self._blocks.append(block)
         block.text_length = self._say(as_text(start.get("text")))
+        if thought := as_text(start.get("thinking")):
+            self.on_thought(thought)
         return block
 
     def _extend(self, index: int | None, delta: Json) -> None:
@@ -76,6 +78,8 @@ class MessagesReader(ReplyReader):
             if piece := as_text(delta.get(field)):
                 self._grow(len(piece))
                 block.pieces.setdefault(field, []).append(piece)
+                if field == "thinking":
+                    self.on_thought(piece)
 
     def _stop(self, fields: Json, usage: Json) -> None:
         self.stop_reason = as_text(fields.get("stop_reason")) or self.stop_reason
@@ -87,26 +91,32 @@ class MessagesReader(ReplyReader):
     def _count(self, usage: Json) -> None:
         self._usage |= {name: value for name, value in usage.items() if value}
 
-    def _calls(self) -> tuple[ToolCall, ...]:
+    def calls(self) -> tuple[ToolCall, ...]:
         return tuple(
             tool_call(block.joined("name"), block.joined("partial_json") or arguments_text(block.start.get("input")))
             for block in self._blocks
             if block.type == "tool_use"
         )
 
-    def _tokens(self) -> Tokens | None:
+    def call_ids(self) -> list[str]:
+        return [block.joined("id") for block in self._blocks if block.type == "tool_use"]
+
+    def tokens(self) -> Tokens | None:
+        return self.prompt_tokens() if self._output_counted else None
+
+    def prompt_tokens(self) -> Tokens | None:
         fresh, output, read, write = (
             as_count(self._usage.get(f"{part}_tokens"))
             for part in ("input", "output", "cache_read_input", "cache_creation_input")
         )
         prompt = fresh + read + write
-        return Tokens(prompt, output, read, write) if prompt and self._output_counted else None
+        return Tokens(prompt, output, read, write) if prompt else None
 
-    def _refusal(self) -> str:
+    def refusal(self) -> str:
         refused = self.stop_reason in ("refusal", "content_filter")
         return self._explanation or self.stop_reason if refused else ""
 
-    def _reasoning(self, truncated: bool) -> list[Json] | None:
+    def reasoning(self) -> list[Json] | None:
         """The thinking blocks in their order, between placeholders for the text and the calls."""
         layout: list[Json] = []
         for block in self._blocks:
@@ -117,6 +127,6 @@ class MessagesReader(ReplyReader):
             elif block.type == "redacted_thinking":
                 layout.append(block.start)
             # A block that the limit cut has no signature, and would be refused.
-            elif block.type == "thinking" and (block.joined("signature") or not truncated):
+            elif block.type == "thinking" and (block.joined("signature") or not self.truncated):
                 layout.append(block.start | {field: block.joined(field) for field in ("thinking", "signature")})
         return layout if any(block["type"].endswith("thinking") for block in layout) else None

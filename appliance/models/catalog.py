@@ -46,6 +46,8 @@ def listed_price(endpoint: Endpoint, name: str, input_tokens: int) -> Price | No
     fresh, output, read, write = (
         _rate(getattr(rates, f"{part}_mtok"), input_tokens) for part in ("input", "output", "cache_read", "cache_write")
     )
+    if output is None and "embed" in name:
+        output = 0.0
     return None if fresh is None or output is None else Price(fresh, output, read, write)
 
 

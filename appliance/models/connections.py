@@ -6,10 +6,11 @@ Here each call borrows a pool of one connection from a stack.
 
 import collections
 import contextlib
+import functools
 import ssl
 import time
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 import httpx2
 import trio
@@ -20,6 +21,7 @@ from appliance.models.model import Failure, ModelError
 
 _IDLE_SECONDS = 50.0  # just under the minute after which load balancers commonly drop a connection
 _ONE_CONNECTION = httpx2.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
+_parsed = functools.lru_cache(httpx2.URL)
 
 
 class Connections:
@@ -32,7 +34,7 @@ class Connections:
         self._idle: collections.deque[tuple[float, httpx2.AsyncHTTPTransport]] = collections.deque()
         self._closings = 0
         try:
-            self._url = httpx2.URL(endpoint.url)
+            _parsed(endpoint.url)
             self._proxy = _proxy_for(endpoint)
             # Plain HTTP never uses its context, and an empty one costs nothing.
             self._tls = httpx2.create_ssl_context() if endpoint.tls else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -43,8 +45,10 @@ class Connections:
             raise ModelError(f"{problem}; {remedy}", Failure.REJECTED, tokens=Tokens()) from None
 
     @contextlib.asynccontextmanager
-    async def post(self, body: bytes) -> AsyncIterator[httpx2.Response]:
-        request = httpx2.Request("POST", self._url, headers=self._headers, content=body, extensions=self._extensions)
+    async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> AsyncIterator[httpx2.Response]:
+        """`url` is on the endpoint's server."""
+        headers = {**self._headers, **headers}
+        request = httpx2.Request("POST", _parsed(url), headers=headers, content=body, extensions=self._extensions)
         await self._close_idle(time.monotonic() - _IDLE_SECONDS)
         transport = self._idle.pop()[1] if self._idle else self._new_transport()
         closings = self._closings

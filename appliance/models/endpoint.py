@@ -8,10 +8,14 @@ import attrs
 
 from appliance.domain.errors import ConfigurationError
 
-Provider = Literal["openai", "anthropic"]
+Provider = Literal["openai", "openai-responses", "anthropic"]
 
-VENDOR_HOSTS: dict[Provider, str] = {"openai": "api.openai.com", "anthropic": "api.anthropic.com"}
-_ROUTES: dict[Provider, str] = {"openai": "/chat/completions", "anthropic": "/messages"}
+VENDOR_HOSTS = {"openai": "api.openai.com", "anthropic": "api.anthropic.com"}
+ROUTES: dict[Provider, str] = {
+    "openai": "/chat/completions",
+    "openai-responses": "/responses",
+    "anthropic": "/messages",
+}
 
 
 @attrs.frozen
@@ -42,14 +46,18 @@ class Endpoint:
         return any(f".{self.host}".endswith(f".{domain}") for domain in domains)
 
 
+def vendor_of(provider: Provider) -> str:
+    return provider.removesuffix("-responses")
+
+
 def endpoint_for(provider: Provider, base_url: str | None) -> Endpoint:
-    parts = _split(base_url or VENDOR_HOSTS[provider])
+    parts = _split(base_url or VENDOR_HOSTS[vendor_of(provider)])
     path = quote(parts.path.rstrip("/"), safe="/%:@")
-    if not path.endswith(_ROUTES[provider]):
+    if not path.endswith(ROUTES[provider]):
         # By their SDKs' conventions an OpenAI base URL includes the version and an Anthropic one does not.
         if not path or (provider == "anthropic" and not path.endswith("/v1")):
             path += "/v1"
-        path += _ROUTES[provider]
+        path += ROUTES[provider]
     return Endpoint(f"{parts.scheme}://{parts.netloc.lower()}", parts.hostname or "", path, parts.query)
 
 
@@ -57,9 +65,10 @@ def provider_of(base_url: str) -> Provider | None:
     """The wire format that a base URL gives away, if it does."""
     parts = _split(base_url)
     path = parts.path.rstrip("/").removesuffix("/v1")
-    if path.endswith(_ROUTES["openai"]):
-        return "openai"
-    if parts.hostname == VENDOR_HOSTS["anthropic"] or path.endswith((_ROUTES["anthropic"], "/anthropic")):
+    for provider, route in ROUTES.items():
+        if path.endswith(route):
+            return provider
+    if parts.hostname == VENDOR_HOSTS["anthropic"] or path.endswith("/anthropic"):
         return "anthropic"
     return None
 

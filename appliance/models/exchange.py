@@ -12,13 +12,13 @@ import trio
 from appliance.domain.usage import Tokens
 from appliance.models.connections import Connections
 from appliance.models.failures import ProviderError
+from appliance.models.framing import EventSplitter, read_fields
 from appliance.models.model import Failure, ModelError
 from appliance.models.settings import ModelSettings
-from appliance.models.wire import MAX_REPLY_CHARACTERS, ReplyReader, wrong_format
+from appliance.models.wire import Post, ReplyReader, Tap, wrong_format
 
 # A stream spends some 300 bytes on each token.
 _MAX_STREAM_BYTES = 256 << 20
-_MAX_DOCUMENT_BYTES = 2 * MAX_REPLY_CHARACTERS
 _MAX_ERROR_BYTES = 64 << 10
 # How long to wait for what is not essential: usage after the stop reason, or the words of an error.
 _TRAILER_SECONDS = 5.0
@@ -26,15 +26,17 @@ _TRAILER_SECONDS = 5.0
 _DRAIN_SECONDS = 0.5
 
 
-async def exchange(connections: Connections, body: bytes, reader: ReplyReader, settings: ModelSettings) -> None:
-    """Send `body` and feed the answer to `reader`. Raises ProviderError or ModelError."""
+async def exchange(
+    connections: Connections, post: Post, reader: ReplyReader, settings: ModelSettings, tap: Tap | None
+) -> None:
+    """Send `post` and feed the answer to `reader`. Raises ProviderError or ModelError."""
     deadline = _Deadline(settings)
     problem: Exception | None = None
     try:
         with deadline.scope:
-            async with connections.post(body) as response, _open_bytes(response) as raw:
+            async with connections.post(post.url, post.body, post.headers) as response, _open_bytes(response) as raw:
                 if response.is_success:
-                    await _Body(raw, reader, deadline).read()
+                    await _Body(raw, reader, deadline, tap).read()
                 else:
                     # The status stands even if its body never arrives.
                     problem = ProviderError("", response.status_code, response.headers)
@@ -67,58 +69,56 @@ class _Deadline:
         return ModelError(f"no progress for {self._settings.progress_timeout:g} s (progress_timeout)")
 
 
-class _Body(httpx2.AsyncByteStream):
+class _Body:
     """A successful answer. Its first bytes say what it is, as servers and proxies mislabel it."""
 
-    def __init__(self, raw: AsyncIterator[bytes], reader: ReplyReader, deadline: _Deadline) -> None:
+    def __init__(self, raw: AsyncIterator[bytes], reader: ReplyReader, deadline: _Deadline, tap: Tap | None) -> None:
         self._raw = raw
         self._reader = reader
         self._deadline = deadline
+        self._tap = tap
         self._size = 0
-        self._head = b""
-        self._ended = False
 
     async def read(self) -> None:
-        while len(self._head) < len(codecs.BOM_UTF8) and (chunk := await self._receive(_MAX_DOCUMENT_BYTES)):
-            self._head = (self._head + chunk).removeprefix(codecs.BOM_UTF8).lstrip()
-        if self._head.startswith(b"<"):
+        head, limit = b"", self._reader.max_document_bytes
+        while len(head) < len(codecs.BOM_UTF8) and (chunk := await self._receive(limit)):
+            head = (head + chunk).removeprefix(codecs.BOM_UTF8).lstrip()
+        if head.startswith(b"<"):
             raise wrong_format("a model's reply but a web page")
-        if not self._head.startswith((b"{", b"[")):
-            return await self._read_events()
-        document = bytearray(self._head)
-        while chunk := await self._receive(_MAX_DOCUMENT_BYTES):
+        if not head.startswith((b"{", b"[")):
+            return await self._read_events(head)
+        document = bytearray(head)
+        while chunk := await self._receive(limit):
             document += chunk
-        return self._reader.read_document(document.decode(errors="replace"))
+        self._reader.read_document(document.decode(errors="replace"))
+        if self._tap:
+            self._tap.document(bytes(document))
+        return None
 
-    async def _read_events(self) -> None:
-        request = httpx2.Request("POST", "")
-        response = httpx2.Response(200, headers={"content-type": "text/event-stream"}, stream=self, request=request)
-        failure = None
-        async for event in httpx2.EventSource(response, _MAX_DOCUMENT_BYTES):
-            try:
-                if failure is None:
-                    self._read_event(event)
-            except Exception as error:
-                # Leaving the loop would strand httpx2's nested generators. Ending their input unwinds them.
-                failure, self._ended = error, True
-        if failure:
-            raise failure
+    async def _read_events(self, chunk: bytes) -> None:
+        splitter, limit = EventSplitter(), self._reader.max_document_bytes
+        while chunk:
+            self._take(splitter.feed(chunk))
+            if len(splitter.unfinished) > limit:
+                raise ModelError(f"an event is over {limit:,} bytes", Failure.REJECTED)
+            if self._tap:
+                await self._tap.wait_for_room()
+            chunk = await self._receive(_MAX_STREAM_BYTES)
+        # Some servers leave out the blank line after their last event.
+        if last := bytes(splitter.unfinished.strip()):
+            self._take([last + b"\n\n"])
 
-    def _read_event(self, event: httpx2.ServerSentEvent) -> None:
+    def _take(self, events: list[bytes]) -> None:
         reader = self._reader
         before = reader.size, reader.stop_reason, reader.ended
-        reader.read_event(event.event, event.data)
+        for event in events:
+            reader.read_event(*read_fields(event))
+            if self._tap:
+                self._tap.event(event)
         if (reader.size, reader.stop_reason, reader.ended) != before:
             self._deadline.allow(
                 _DRAIN_SECONDS if reader.ended else _TRAILER_SECONDS if reader.stop_reason else math.inf
             )
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._head
-        while not self._ended and (chunk := await self._receive(_MAX_STREAM_BYTES)):
-            yield chunk
-        # Some servers leave out the blank line after their last event.
-        yield b"\n\n"
 
     async def _receive(self, limit: int) -> bytes:
         chunk = await anext(self._raw, b"")
@@ -154,8 +154,6 @@ def _network_failure(error: httpx2.RequestError, settings: ModelSettings) -> Mod
     while inner := cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else _cause_of(cause):
         cause = inner
     reason = str(cause) or type(error).__name__
-    if isinstance(error, httpx2.SSEError):
-        return ModelError(reason, Failure.REJECTED)
     if isinstance(error, httpx2.ConnectTimeout):
         reason = f"no answer within {settings.connect_timeout:g} s (connect_timeout)"
     elif not isinstance(error, httpx2.ConnectError | httpx2.ProxyError):

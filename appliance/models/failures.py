@@ -38,6 +38,8 @@ _STATUS_OF_TYPE = {
     "permission_error": 403,
     "not_found_error": 404,
     "rate_limit_exceeded": 429,
+    "rate_limit_error": 429,
+    "invalid_prompt": 400,
 }
 
 
@@ -51,7 +53,7 @@ class ProviderError(Exception):
 
 
 def explain(error: ProviderError, settings: ModelSettings, tokens: Tokens | None) -> ModelError:
-    said, implied_status = _read_body(error.text)
+    said, implied_status = read_body(error.text)
     failure, remedy = _judge(error.status or implied_status, error.text, settings)
     if location := error.headers.get("location"):
         said = f"moved to {location.partition('?')[0]}"
@@ -63,6 +65,11 @@ def explain(error: ProviderError, settings: ModelSettings, tokens: Tokens | None
 
 def publishable(message: str, settings: ModelSettings) -> str:
     """A message fit for the journal: it names the model, is short and printable, and holds no secret."""
+    message = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", without_secrets(message, settings)[:_MAX_MESSAGE_LENGTH])
+    return well_formed(f"{settings.name} at {settings.endpoint}: {message}")
+
+
+def without_secrets(message: str, settings: ModelSettings) -> str:
     others = [*settings.headers.values(), *(value for _, value in parse_qsl(settings.endpoint.query))]
     for secret in (settings.api_key or "", *(word for value in others for word in value.split())):
         if len(secret) >= 8:
@@ -70,8 +77,7 @@ def publishable(message: str, settings: ModelSettings) -> str:
         elif secret and secret == settings.api_key:
             # A placeholder such as "x" also occurs inside ordinary words.
             message = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "[hidden]", message)
-    message = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", message[:_MAX_MESSAGE_LENGTH])
-    return well_formed(f"{settings.name} at {settings.endpoint}: {message}")
+    return message
 
 
 def _judge(status: int, text: str, settings: ModelSettings) -> tuple[Failure, str]:
@@ -79,7 +85,7 @@ def _judge(status: int, text: str, settings: ModelSettings) -> tuple[Failure, st
         return Failure.REJECTED, "the account is out of credit or quota; check its billing"
     if status in (401, 403) or "API_KEY_INVALID" in text:
         state = "the API key was refused; check" if settings.api_key else "no API key was sent; set"
-        variables = settings.api_key_env or f"LINGXI_MODEL_API_KEY, {settings.provider.upper()}_API_KEY"
+        variables = settings.api_key_env or f"LINGXI_MODEL_API_KEY, {settings.vendor.upper()}_API_KEY"
         return Failure.REJECTED, f"{state} {variables} or the model's api_key"
     if status == 413 or _OVERFLOW.search(text):
         return Failure.OVERFLOW, "the prompt and max_output_tokens do not fit the context window"
@@ -91,7 +97,7 @@ def _judge(status: int, text: str, settings: ModelSettings) -> tuple[Failure, st
     return Failure.TRANSIENT, ""
 
 
-def _read_body(text: str) -> tuple[str, int]:
+def read_body(text: str) -> tuple[str, int]:
     """The provider's message, and the status that the body implies."""
     try:
         [body, *_] = as_objects(parse(text))

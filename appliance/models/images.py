@@ -71,5 +71,9 @@ def in_base64(image: Image) -> str:
     return base64.b64encode(image.data).decode()
 
 
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{in_base64(image)}"
+
+
 def _images_of(messages: Sequence[Message]) -> dict[int, Image]:
     return {id(image): image for message in messages for image in message.images}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from appliance.domain.codec import to_json
 from appliance.domain.messages import Message, ToolSpec
 from appliance.models.history import NO_TEXT, arrange, is_blank, never_blank, wire_arguments, wire_id, wire_name
-from appliance.models.images import in_base64
+from appliance.models.images import data_url
 from appliance.models.loose import Json
 from appliance.models.model import Prompt
 from appliance.models.openai_reply import ChatReader
@@ -21,32 +21,28 @@ class ChatCompletions:
     def __init__(self, settings: ModelSettings) -> None:
         endpoint = settings.endpoint
         self._settings = settings
-        self._azure = endpoint.is_under("azure.com", "azure-api.net")
         self._google = endpoint.is_under("googleapis.com")
         self._deepseek = endpoint.is_under("deepseek.com")
         self._mistral = bool(re.search("[sx]tral", settings.name.lower()))
         # OpenAI's reasoning models refuse the old name. Many other servers silently ignore the new one.
         new_name = endpoint.is_under("openai.com", "openai.azure.com")
-        self._limit_field = "max_completion_tokens" if new_name else "max_tokens"
-        self._ask_for_usage = not endpoint.is_under("mistral.ai")
+        self.limit_field = "max_completion_tokens" if new_name else "max_tokens"
+        self.ask_for_usage = not endpoint.is_under("mistral.ai")
 
     def headers(self) -> dict[str, str]:
-        key = self._settings.api_key
-        if not key:
-            return {}
-        return {"authorization": f"Bearer {key}"} | ({"api-key": key} if self._azure else {})
+        return bearer_headers(self._settings)
 
     def request(self, prompt: Prompt, recall: Recall) -> Json:
         body: Json = {
             "model": self._settings.name,
             "stream": True,
-            self._limit_field: prompt.max_output_tokens,
+            self.limit_field: prompt.max_output_tokens,
             "messages": self._messages(prompt, recall),
         }
         if prompt.tools:
             body["tools"] = [_tool(spec) for spec in prompt.tools]
         body |= self._settings.extra_body
-        if self._ask_for_usage and body["stream"]:
+        if self.ask_for_usage and body["stream"]:
             body.setdefault("stream_options", {"include_usage": True})
         return body
 
@@ -55,11 +51,11 @@ class ChatCompletions:
 
     def adapt(self, request: Json, complaint: str) -> bool:
         if "max_tokens" in request and re.search(r"(?i)use \W*max_completion_tokens", complaint):
-            self._limit_field = "max_completion_tokens"
+            self.limit_field = "max_completion_tokens"
             return True
         ours = "stream_options" in request and "stream_options" not in self._settings.extra_body
         if ours and "stream_options" in complaint:
-            self._ask_for_usage = False
+            self.ask_for_usage = False
             return True
         return False
 
@@ -101,12 +97,23 @@ class ChatCompletions:
             turn["content"] = message.text if message.text.strip() else None
         if reasoning:
             _restore(reasoning, turn, calls)
-        # In a tool turn these two insist on their reasoning, even if another model took that turn.
+        self.vouch_for(turn)
+        return turn
+
+    def vouch_for(self, turn: Json) -> None:
+        """In a tool turn these two insist on their reasoning, even if another model took that turn."""
+        calls = turn.get("tool_calls")
         if calls and self._google:
             calls[0].setdefault("extra_content", _UNSIGNED)
         if calls and self._deepseek:
             turn.setdefault("reasoning_content", "")
-        return turn
+
+
+def bearer_headers(settings: ModelSettings) -> dict[str, str]:
+    if not (key := settings.api_key):
+        return {}
+    azure = settings.endpoint.is_under("azure.com", "azure-api.net")
+    return {"authorization": f"Bearer {key}"} | ({"api-key": key} if azure else {})
 
 
 def _with_result_images(messages: Sequence[Message]) -> Iterator[Message]:
@@ -127,8 +134,7 @@ def _content(message: Message) -> str | list[Json]:
     """Plain text where that is enough, since servers for text-only models take nothing else."""
     if not message.images:
         return never_blank(message.text)
-    urls = [f"data:{image.media_type};base64,{in_base64(image)}" for image in message.images]
-    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    images = [{"type": "image_url", "image_url": {"url": data_url(image)}} for image in message.images]
     return images if is_blank(message.text) else _parts(message.text) + images
 
 

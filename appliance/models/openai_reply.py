@@ -43,18 +43,26 @@ class ChatReader(ReplyReader):
             self.stop_reason = as_text(choice.get("finish_reason")) or self.stop_reason
             usage = usage or choice.get("usage")
         # Servers that report usage more than once report running totals.
-        self._usage |= {name: value for name, value in as_object(usage).items() if value}
+        if usage:
+            self._usage |= {name: value for name, value in as_object(usage).items() if value}
 
     def _read_delta(self, delta: Json) -> None:
         content = delta.get("content")
         if isinstance(content, list):
             self._grow(len(content))
             content = "".join(as_text(part.get("text")) for part in as_objects(content))
-        self._say(as_text(content))
+        if len(delta) == 1 and content:
+            # Nearly every chunk is just this.
+            self._say(as_text(content))
+            return
         for field in ("refusal", "reasoning_content", "reasoning"):
             if text := as_text(delta.get(field)):
                 self._grow(len(text))
                 self._side_text.setdefault(field, []).append(text)
+                # Some servers send the same reasoning under both names.
+                if field == "reasoning_content" or (field == "reasoning" and not delta.get("reasoning_content")):
+                    self.on_thought(text)
+        self._say(as_text(content))
         for detail in as_objects(delta.get("reasoning_details")):
             self._read_detail(detail)
         self._extra_content = as_object(delta.get("extra_content")) or self._extra_content
@@ -75,10 +83,13 @@ class ChatReader(ReplyReader):
             self._grow(RECORD_SIZE + len(to_json(detail)))
             self._details.append(detail)
 
-    def _calls(self) -> tuple[ToolCall, ...]:
+    def calls(self) -> tuple[ToolCall, ...]:
         return tuple(tool_call(call.name, "".join(call.pieces)) for call in self._joiner.calls)
 
-    def _tokens(self) -> Tokens | None:
+    def call_ids(self) -> list[str]:
+        return [call.id for call in self._joiner.calls]
+
+    def tokens(self) -> Tokens | None:
         usage, details = self._usage, as_object(self._usage.get("prompt_tokens_details"))
         prompt = as_count(usage.get("prompt_tokens"))
         # Gemini and xAI count reasoning in the total alone.
@@ -88,18 +99,18 @@ class ChatReader(ReplyReader):
         read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
         return Tokens(prompt, output, as_count(read), as_count(details.get("cache_write_tokens")))
 
-    def _refusal(self) -> str:
+    def refusal(self) -> str:
         filtered = self.stop_reason.lower().startswith(_FILTERED)
         return "".join(self._side_text.get("refusal", ())) or (self.stop_reason if filtered else "")
 
-    def _reasoning(self, truncated: bool) -> Json | None:
+    def reasoning(self) -> Json | None:
         """`message` and `calls` hold the fields to put back on the message and on each of its calls."""
         message: Json = {field: "".join(pieces) for field, pieces in self._side_text.items()}
         if self._details:
             # OpenRouter sends the same text both ways.
             message.pop("reasoning", None)
             # The limit may have come before a block's signature.
-            if not truncated:
+            if not self.truncated:
                 message["reasoning_details"] = self._details
         if self._extra_content:
             message["extra_content"] = self._extra_content

@@ -23,14 +23,16 @@ from appliance.models.images import ImageFilter
 from appliance.models.loose import Json
 from appliance.models.model import Failure, Model, ModelError, Profile, Prompt, Reply
 from appliance.models.openai_chat import ChatCompletions
+from appliance.models.responses import Responses
 from appliance.models.settings import ModelSettings
-from appliance.models.wire import WireFormat
+from appliance.models.wire import Post, ReplyReader, Tap, WireFormat
 
 if TYPE_CHECKING:
     from appliance.models.connections import Connections
 
 _FORMATS: dict[Provider, Callable[[ModelSettings], WireFormat]] = {
     "openai": ChatCompletions,
+    "openai-responses": Responses,
     "anthropic": Messages,
 }
 _COMMON_HEADERS = {
@@ -41,17 +43,18 @@ _COMMON_HEADERS = {
     "user-agent": "lingxi-appliance",
 }
 _ABOUT_REASONING = re.compile(
-    r"thinking\W{0,3} blocks?|thought.signature|\breasoning(_content|_details)?\W{0,3} is (unsupported|not)",
+    r"thinking\W{0,3} blocks?|thought.signature|\breasoning(_content|_details)?\W{0,3} is (unsupported|not)"
+    r"|encrypted.content|\W(rs_\w+|reasoning)\W{1,3}(item|was provided|not found)",
     re.IGNORECASE,
 )
 
 
 def connect(settings: ModelSettings) -> Model:
     """Return the model at once. Nothing is loaded or opened until it is used."""
-    return _HttpModel(settings)
+    return HttpModel(settings)
 
 
-class _HttpModel:
+class HttpModel:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._endpoint = settings.endpoint
@@ -89,27 +92,31 @@ class _HttpModel:
             error.__context__ = None
             raise error from None
 
+    async def send(self, post: Post, reader: ReplyReader, deadlines: ModelSettings, tap: Tap | None = None) -> None:
+        """One request to the model's server, with its credentials. Raises ModelError or ProviderError."""
+        connections = self._connections or await self._load()
+        from appliance.models.exchange import exchange
+
+        await exchange(connections, post, reader, deadlines, tap)
+
     async def aclose(self) -> None:
         if self._connections:
             await self._connections.aclose()
 
     async def _attempt(self, prompt: Prompt, on_text: Callable[[str], None]) -> Reply:
-        connections = self._connections or await self._load()
-        from appliance.models.exchange import exchange
-
         prompt = attrs.evolve(prompt, messages=self._images.sendable(prompt.messages))
         request = self._format.request(prompt, self._recall)
         reader = self._format.reader(prompt, on_text)
         try:
-            await exchange(connections, to_json(request).encode(), reader, self._settings)
+            await self.send(Post(self._endpoint.url, to_json(request).encode()), reader, self._settings)
+            self._images.note_accepted(prompt.messages)
+            return reader.reply(self._origin)
         except ProviderError as complaint:
-            error = explain(complaint, self._settings, None if reader.size else Tokens())
+            error = explain(complaint, self._settings, reader.tokens() or (None if reader.size else Tokens()))
             corrected = error.failure is Failure.REJECTED and self._adapt(prompt, request, complaint)
             if corrected or (error.failure is not Failure.OVERFLOW and self._images.adapt(prompt.messages, complaint)):
                 error.failure, error.retry_after = Failure.TRANSIENT, 0.0
             raise error from None
-        self._images.note_accepted(prompt.messages)
-        return reader.reply(self._origin)
 
     async def _load(self) -> "Connections":
         def load() -> "Connections":

@@ -9,10 +9,13 @@ import attrs
 
 from appliance.domain.errors import ConfigurationError
 from appliance.domain.usage import Price
-from appliance.models.endpoint import VENDOR_HOSTS, Endpoint, Provider, endpoint_for, provider_of
+from appliance.models.endpoint import ROUTES, VENDOR_HOSTS, Endpoint, Provider, endpoint_for, provider_of, vendor_of
 
 # Replacing one of these would change the conversation, or spend more than was reserved.
-_RESERVED_FIELDS = ("model", "messages", "system", "tools", "n", "max_tokens", "max_completion_tokens")
+_RESERVED_FIELDS = (
+    *("model", "messages", "system", "input", "instructions", "previous_response_id", "tools", "n"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
 
@@ -48,12 +51,17 @@ class ModelSettings:
     def endpoint(self) -> Endpoint:
         return endpoint_for(self.provider, self.base_url)
 
+    @property
+    def vendor(self) -> str:
+        """Whose API the server speaks."""
+        return vendor_of(self.provider)
+
     def __attrs_post_init__(self) -> None:
         _require(self.name.strip(), "name (LINGXI_MODEL)", "must not be empty")
         _require(
-            self.provider in VENDOR_HOSTS,
+            self.provider in ROUTES,
             "provider (LINGXI_MODEL_PROVIDER)",
-            f"must be openai or anthropic, not {self.provider!r}",
+            f"must be openai, openai-responses or anthropic, not {self.provider!r}",
         )
         endpoint_for(self.provider, self.base_url)
         _require(
@@ -111,7 +119,8 @@ def with_environment_key(environ: Mapping[str, str], settings: ModelSettings) ->
 def _infer_provider(name: str, url: str | None, configured: Provider, environ: Mapping[str, str]) -> Provider:
     claude = name.lower().startswith("claude-")
     if url is None:
-        return "anthropic" if claude else "openai" if re.match(r"gpt-|o\d", name) else configured
+        misplaced = configured == "anthropic" and re.match(r"gpt-|o\d", name)
+        return "anthropic" if claude else "openai" if misplaced else configured
     if claude and _read(environ, "ANTHROPIC_API_KEY") and not _read(environ, "OPENAI_API_KEY"):
         configured = "anthropic" if url == _read(environ, "LINGXI_MODEL_BASE_URL") else configured
     return provider_of(url) or configured
@@ -125,11 +134,11 @@ def _with_key(settings: ModelSettings, environ: Mapping[str, str], *, paired: bo
         key = _read(environ, settings.api_key_env)
         _require(key, "api_key_env", f"of {settings.name} names a variable that is not set")
         return attrs.evolve(settings, api_key=key)
-    if settings.base_url is None and (sdk_url := _read(environ, f"{settings.provider.upper()}_BASE_URL")):
+    if settings.base_url is None and (sdk_url := _read(environ, f"{settings.vendor.upper()}_BASE_URL")):
         # As in the vendors' SDKs. The key beside this variable may not be the vendor's at all.
         settings, paired = attrs.evolve(settings, base_url=sdk_url), True
     vendor = next((vendor for vendor, host in VENDOR_HOSTS.items() if host == settings.endpoint.host), None)
-    variable = f"{(vendor or settings.provider).upper()}_API_KEY"
+    variable = f"{(vendor or settings.vendor).upper()}_API_KEY"
     key = _read(environ, variable) if vendor or paired else None
     if vendor and not key and not settings.headers:
         raise ConfigurationError(

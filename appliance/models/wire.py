@@ -1,8 +1,10 @@
 """What a wire format provides, and the part of reading a reply that all formats share. No I/O."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
+
+import attrs
 
 from appliance.domain.codec import from_json, to_json, well_formed
 from appliance.domain.messages import Message, Reasoning, ToolCall
@@ -17,7 +19,7 @@ MAX_REPLY_CHARACTERS = 8 << 20
 RECORD_SIZE = 256
 
 # Gateways pass on the reasons of whichever provider is behind them.
-_TRUNCATED = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"}
 _FAILED = {
     "abort",
     "error",
@@ -29,6 +31,23 @@ _FAILED = {
 
 # Gives a message's reasoning data if it may be sent to this model, else None.
 Recall = Callable[[Message], Any]
+
+
+class Tap(Protocol):
+    """Is given a reply's own bytes, each piece once its reader has accepted it."""
+
+    def event(self, event: bytes) -> None: ...
+
+    def document(self, document: bytes) -> None: ...
+
+    async def wait_for_room(self) -> None: ...
+
+
+@attrs.frozen
+class Post:
+    url: str
+    body: bytes = attrs.field(repr=False)
+    headers: Mapping[str, str] = attrs.Factory(dict)
 
 
 class WireFormat(Protocol):
@@ -45,6 +64,8 @@ class WireFormat(Protocol):
 class ReplyReader(abc.ABC):
     """Builds one reply from a stream's events, or from a whole JSON document."""
 
+    max_document_bytes = 2 * MAX_REPLY_CHARACTERS
+
     def __init__(self, on_text: Callable[[str], None]) -> None:
         # Grows only with what the model generates, so a keep-alive of any form is not progress.
         self.size = 0
@@ -52,9 +73,15 @@ class ReplyReader(abc.ABC):
         self.stop_reason = ""
         # The stream's end marker has arrived.
         self.ended = False
+        # Hears the model's reasoning as it arrives.
+        self.on_thought: Callable[[str], None] = ignore
         self._on_text = on_text
         self._text: list[str] = []
         self._half_character = ""
+
+    @property
+    def truncated(self) -> bool:
+        return self.stop_reason.lower() in _TRUNCATED
 
     def read_event(self, name: str, data: str) -> None:
         data = data.strip()
@@ -66,29 +93,39 @@ class ReplyReader(abc.ABC):
             self.ended = True
         elif data.startswith(("{", "[{")):
             for event in self._objects(data):
-                self._read_chunk(event if "type" in event else event | {"type": name})
+                event.setdefault("type", name)
+                self._read_chunk(event)
 
     def read_document(self, text: str) -> None:
         for document in self._objects(text):
             self._read_whole(document)
         self.ended = True
 
-    def reply(self, origin: str) -> Reply:
+    def require_end(self) -> None:
         if not self.stop_reason and not self.ended:
             raise ModelError("the stream ended before the reply was finished")
+
+    def conclude(self) -> str:
+        """The whole text. Raises ModelError or ProviderError unless the reply was finished."""
+        self.require_end()
         self._say("", last=True)
-        text, calls, tokens = "".join(self._text), self._calls(), self._tokens()
-        if refusal := self._refusal():
-            raise ModelError(f"the reply was refused or filtered: {refusal}", Failure.REJECTED, tokens=tokens)
+        text = "".join(self._text)
         if self.stop_reason.lower() in _FAILED:
-            raise ModelError(f"generation failed: {self.stop_reason}", tokens=tokens)
+            raise ModelError(f"generation failed: {self.stop_reason}", tokens=self.tokens())
         # A proxy may add the end marker to a stream that broke behind it.
-        if not self.stop_reason and (any(isinstance(c.arguments, str) for c in calls) or not (text or calls)):
-            raise ModelError("the reply ended unfinished, with no reason given")
-        truncated = self.stop_reason.lower() in _TRUNCATED
-        data = self._reasoning(truncated)
+        if not self.stop_reason and not self.refusal():
+            calls = self.calls()
+            if any(isinstance(call.arguments, str) for call in calls) or not (text or calls):
+                raise ModelError("the reply ended unfinished, with no reason given")
+        return text
+
+    def reply(self, origin: str) -> Reply:
+        text, tokens = self.conclude(), self.tokens()
+        if refusal := self.refusal():
+            raise ModelError(f"the reply was refused or filtered: {refusal}", Failure.REJECTED, tokens=tokens)
+        data = self.reasoning()
         reasoning = Reasoning(origin, from_json(to_json(data))) if data else None
-        return Reply(text, calls, tokens, reasoning, truncated)
+        return Reply(text, self.calls(), tokens, reasoning, self.truncated)
 
     def _objects(self, text: str) -> list[Json]:
         try:
@@ -118,6 +155,14 @@ class ReplyReader(abc.ABC):
             self._on_text(text)
         return len(text)
 
+    def call_ids(self) -> list[str]:
+        """The provider's own id for each of `calls`, which may be blank or repeated."""
+        return [""] * len(self.calls())
+
+    def prompt_tokens(self) -> Tokens | None:
+        """What is known of the usage of a reply that did not finish."""
+        return None
+
     @abc.abstractmethod
     def _read_chunk(self, chunk: Json) -> None: ...
 
@@ -125,16 +170,20 @@ class ReplyReader(abc.ABC):
     def _read_whole(self, document: Json) -> None: ...
 
     @abc.abstractmethod
-    def _calls(self) -> tuple[ToolCall, ...]: ...
+    def calls(self) -> tuple[ToolCall, ...]: ...
 
     @abc.abstractmethod
-    def _tokens(self) -> Tokens | None: ...
+    def tokens(self) -> Tokens | None: ...
 
     @abc.abstractmethod
-    def _refusal(self) -> str: ...
+    def refusal(self) -> str: ...
 
     @abc.abstractmethod
-    def _reasoning(self, truncated: bool) -> object: ...
+    def reasoning(self) -> object: ...
+
+
+def ignore(text: str) -> None:
+    pass
 
 
 def tool_call(name: str, arguments: str) -> ToolCall:
