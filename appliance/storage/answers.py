@@ -10,7 +10,7 @@ from appliance.domain.runs import Result, RunState
 from appliance.domain.waits import Answer, WaitKind, WaitStatus, receipt_for
 from appliance.storage import endings, ledger, rules, waits
 from appliance.storage.database import Connection
-from appliance.storage.journal import actions_in, turn_state
+from appliance.storage.journal import actions_in, resend_if_old, turn_state
 from appliance.storage.rows import RunRow, WaitRow, decode_wait
 from appliance.storage.states import current_state, open_waits
 from appliance.storage.transaction import Transaction
@@ -125,6 +125,7 @@ def _close_gap(tx: Transaction, run: RunRow, action_id: str) -> None:
         return
     outcome = run.result.outcome
     if (gaps := tuple(gap for gap in outcome.gaps if f"({action_id})" not in gap)) != outcome.gaps:
+        resend_if_old(tx, run)
         run.result = attrs.evolve(run.result, outcome=attrs.evolve(outcome, gaps=gaps))
         tx.touch(run)
         tx.emit(run, Event(Kind.TASK_UPDATED, 0, {"runs": {run.id: {"outcome": run.result.outcome}}}))

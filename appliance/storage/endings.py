@@ -10,7 +10,7 @@ from appliance.domain.outcomes import Goal, Outcome
 from appliance.domain.runs import ENDED, Move, Result, RunState, Status
 from appliance.domain.waits import WaitKind, WaitStatus, reconciliation_of
 from appliance.storage import graph, ledger, mail, outbox, waits
-from appliance.storage.journal import actions_in, state_of, turn_state
+from appliance.storage.journal import actions_in, resend_if_old, state_of, turn_state
 from appliance.storage.moves import move
 from appliance.storage.rows import RunRow
 from appliance.storage.states import current_state, open_waits
@@ -52,7 +52,8 @@ def retry(tx: Transaction, run: RunRow) -> RunState:
         if run.parent:
             _check_retry_of_task(run, tx.run(run.parent))
         run.result, run.outage_since, run.strikes, run.repairs = None, None, 0, ()
-        run.retries += 1
+        resend_if_old(tx, run)
+        run.retries, run.shown_at = run.retries + 1, 0
         move(tx, run, Move.RETRY, outcome=None, error=None, **({"result": None} if run.parent else {}))
         if run.parent:
             # A leader that is about to end must notice that it has a task at work again.
@@ -75,6 +76,7 @@ def _check_retry_of_task(task: RunRow, leader: RunRow) -> None:
 
 def _end(tx: Transaction, run: RunRow, how: Move, topic: Topic, *, tell: bool = True) -> RunState:
     assert run.result is not None
+    run.shown_at = tx.session_of(run).seq
     move(tx, run, how, outcome=run.result.outcome)
     if run.parent:
         graph.after_end(tx, run, tell=tell)

@@ -8,6 +8,8 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
+import trio
+
 from appliance.domain.events import DRAFT, Frame, event_frame, live_frame
 from appliance.domain.runs import RunState
 from appliance.storage.database import Connection
@@ -18,6 +20,9 @@ from appliance.storage.tasks import Signal
 from appliance.storage.transaction import Transaction
 
 _FOLLOWER_BUFFER_CHARACTERS = 1_000_000
+_CROWD = 10
+_SECONDS_PER_FOLLOWER = 0.0001
+_LONGEST_PAUSE = 0.1
 _OUTPUT_KEPT = 32_000
 _REMEMBERED_RUNS = 10_000
 
@@ -44,7 +49,6 @@ class Follower:
             self.overflowed = True
         else:
             self._frames.append(frame)
-        self.woken.set()
 
     def take(self) -> list[Frame]:
         frames, self._frames, self._size, self.overflowed = self._frames, [], 0, False
@@ -116,6 +120,9 @@ class Feed:
         self._followers: dict[int, set[Follower]] = {}
         # Each followed session, with the highest seq that its followers have been offered.
         self._followed: dict[int, tuple[SessionRow, int]] = {}
+        # Sessions whose many followers have frames that they have not been woken for.
+        self._crowds: set[int] = set()
+        self._crowded = Signal()
         self._waiters: dict[str, set[Waiter]] = {}
         self._drafts: dict[int, list[Draft]] = {}
 
@@ -217,6 +224,20 @@ class Feed:
                 self._followed[session] = row, frame.seq
             for follower in followers:
                 follower.offer(frame)
+            if len(followers) < _CROWD:
+                _set(follower.woken for follower in followers)
+            else:
+                self._crowds.add(session)
+                self._crowded.set()
+
+    async def keep_pace(self) -> None:
+        """A write to each of many followers costs more than the frame, so theirs are spaced to fit the loop."""
+        while True:
+            await self._crowded.wait()
+            crowds, self._crowds = self._crowds, set()
+            followers = [follower for session in crowds for follower in self._followers.get(session, ())]
+            _set(follower.woken for follower in followers)
+            await trio.sleep(min(len(followers) * _SECONDS_PER_FOLLOWER, _LONGEST_PAUSE))
 
     def _end_following(self, session: int) -> None:
         for follower in self._followers.get(session, ()):

@@ -7,7 +7,7 @@ import msgspec
 
 from appliance.domain.actions import Action
 from appliance.domain.codec import to_json
-from appliance.domain.events import SNAPSHOT, Frame, State, apply_patch, empty_state, event_frame
+from appliance.domain.events import SNAPSHOT, Event, Frame, Kind, State, apply_patch, empty_state, event_frame
 from appliance.domain.requests import Identity
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow, SessionRow, decode_run, decode_session, decode_wait
@@ -138,6 +138,19 @@ def turn_entries(tx: Transaction, run: RunRow, turn: int) -> list[Entry]:
 
 def turn_state(tx: Transaction, run: RunRow, turn: int) -> State:
     return fold(turn_entries(tx, run, turn))
+
+
+def resend_if_old(tx: Transaction, run: RunRow) -> None:
+    """Before a patch to an ended run: a client whose snapshot no longer held it gets its record whole."""
+    session = tx.session_of(run)
+    if run.shown_at and session.seq - run.shown_at >= WINDOW - 1:
+        record = {"runs": {run.id: turn_state(tx, run, 0)["runs"][run.id]}}
+        tx.emit(
+            run,
+            Event(Kind.TASK_UPDATED, 0, record | {"agents": {run.id: agent_record(run)}, "usage": {run.id: run.usage}}),
+        )
+        run.shown_at = session.seq
+        tx.touch(run)
 
 
 def actions_in(state: State) -> dict[str, Action]:

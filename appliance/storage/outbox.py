@@ -14,6 +14,7 @@ from appliance.domain.events import Event, Kind, timestamp
 from appliance.domain.requests import Identity
 from appliance.domain.runs import DeliveryStatus, RunState
 from appliance.storage.database import Connection
+from appliance.storage.journal import resend_if_old
 from appliance.storage.moves import mark_active
 from appliance.storage.rows import OutboxRow, RunRow, SessionRow, decode_outbox, decode_run, new_key
 from appliance.storage.states import current_state, find_run
@@ -144,6 +145,7 @@ def _make_due(tx: Transaction, row: OutboxRow) -> None:
 
 
 def _set_status(tx: Transaction, run: RunRow, status: DeliveryStatus) -> None:
+    resend_if_old(tx, run)
     run.delivery = status
     tx.touch(run)
     tx.emit(run, Event(Kind.TASK_UPDATED, 0, {"runs": {run.id: {"delivery": status}}}))

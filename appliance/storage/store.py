@@ -164,7 +164,7 @@ async def open_store(url: str, receivers: tuple[str, ...] = ()) -> AsyncIterator
     store = Store(database, receivers)
     try:
         await trio.to_thread.run_sync(database.prepare, abandon_on_cancel=True)
-        services = [store._watch_tools, store._poll, store._listen]
+        services = [store._watch_tools, store._poll, store._listen, store.feed.keep_pace]
         if database.remote:
             services.append(store._announce)
         async with open_services(*services):
