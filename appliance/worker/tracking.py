@@ -6,7 +6,7 @@ at any other time may be a person's work: it is shown, marked `unwatched`, and n
 
 import contextlib
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -14,10 +14,12 @@ from appliance.control.rewinding import describe_change
 from appliance.domain.actions import Action
 from appliance.domain.errors import NotFound, ToolError
 from appliance.domain.events import Event, Kind
-from appliance.sandbox.checkpoints import Checkpoints
 from appliance.storage import products
 from appliance.storage.lease import Change
 from appliance.worker.active import ActiveRun
+
+if TYPE_CHECKING:
+    from appliance.sandbox.checkpoints import Checkpoints
 
 _NAMED_FILES = 50
 # The model's reply shares the intent's commit, unless that would keep it waiting this long.
@@ -139,7 +141,7 @@ async def _describe(run: ActiveRun, before: str, after: str) -> dict[str, Any]:
     return await trio.to_thread.run_sync(describe_change, _checkpoints(run), before, after)
 
 
-def _checkpoints(run: ActiveRun) -> Checkpoints:
+def _checkpoints(run: ActiveRun) -> "Checkpoints":
     folders = run.equipment.setup.folders
     return folders.checkpoints(folders.path(run.lease.session))
 

@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from appliance.domain.errors import ConfigurationError, ToolError
-from appliance.tools.web import FetchSettings, fetch, host_of
+from appliance.tools.web import FetchSettings, host_of
+from appliance.tools.web.fetching import fetch
 
 PUBLIC, PUBLIC_V6 = "93.184.216.34", "2606:2800:220:1::1"
 

@@ -1,7 +1,6 @@
 """Snapshots of a workspace, the changes between them, and rewinding. No program is ever run for them."""
 
 from appliance.sandbox.checkpoints.changes import Changes, FileChange, Status
-from appliance.sandbox.checkpoints.git_arguments import GitAccess, check_git_arguments
 from appliance.sandbox.checkpoints.history import Checkpoints, Rewound
 from appliance.sandbox.checkpoints.planning import Obstacle, RewindPlan, Step, Unrestorable
 from appliance.sandbox.checkpoints.scanning import Declined, Limits
@@ -11,7 +10,6 @@ __all__ = [
     "Checkpoints",
     "Declined",
     "FileChange",
-    "GitAccess",
     "Limits",
     "Obstacle",
     "RewindPlan",
@@ -19,5 +17,4 @@ __all__ = [
     "Status",
     "Step",
     "Unrestorable",
-    "check_git_arguments",
 ]

@@ -10,7 +10,7 @@ import trio
 from appliance.domain.actions import Conduct, Effect
 from appliance.domain.errors import ToolError
 from appliance.sandbox import Ending, Output, admits, suggested_prefixes
-from appliance.sandbox.checkpoints import GitAccess, check_git_arguments
+from appliance.sandbox.git_arguments import GitAccess, check_git_arguments
 from appliance.tools.builtin.declaring import (
     COMMAND_TOOL_TIMEOUT,
     LONGEST_COMMAND,

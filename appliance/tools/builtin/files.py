@@ -1,16 +1,19 @@
 """Reading, changing and handing over files."""
 
 import io
+from typing import TYPE_CHECKING
 
 from appliance.domain.actions import Conduct, Effect
 from appliance.domain.codec import digest
 from appliance.domain.errors import TooLarge, ToolError
 from appliance.domain.messages import StoredFile
 from appliance.domain.outcomes import Artifact
-from appliance.sandbox.files import Written
 from appliance.tools.builtin.declaring import Arguments, builtin
 from appliance.tools.context import ToolContext
 from appliance.tools.desk import Desk
+
+if TYPE_CHECKING:
+    from appliance.sandbox.files import Written
 
 _READS = Conduct(Effect.READ)
 
@@ -91,6 +94,6 @@ def keep_artifact(desk: Desk, tenant_id: str, run_id: str, path: str) -> Artifac
     return desk.artifacts[-1]
 
 
-def _wrote(desk: Desk, written: Written) -> str:
+def _wrote(desk: Desk, written: "Written") -> str:
     desk.facts["wrote"] = {"path": written.path, "sha256": written.sha256}
     return written.summary

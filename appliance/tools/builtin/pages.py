@@ -20,4 +20,6 @@ def _conduct(desk: Desk, arguments: Arguments) -> Conduct:
 )
 async def fetch(ctx: ToolContext, url: str) -> str:
     """Read a public web page or file as text. The user approves each host."""
-    return await web.fetch(url, ctx.desk.fetch_settings)
+    from appliance.tools.web import fetching
+
+    return await fetching.fetch(url, ctx.desk.fetch_settings)

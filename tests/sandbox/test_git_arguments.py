@@ -1,7 +1,7 @@
 import pytest
 
 from appliance.domain.errors import ToolError
-from appliance.sandbox.checkpoints import check_git_arguments
+from appliance.sandbox.git_arguments import check_git_arguments
 
 ALLOWED = {
     "read": "status -s|--no-pager log -p|diff -C|branch -avv|branch --list f*|tag|stash list|remote -v|--version|"
