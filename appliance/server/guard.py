@@ -2,10 +2,12 @@
 
 import hmac
 import socket
+from typing import Protocol
 from urllib.parse import urlsplit
 
 import attrs
 from quart.wrappers import BaseRequestWebsocket as Incoming
+from werkzeug.datastructures import Headers
 
 from appliance.control import tokens
 from appliance.domain.errors import Forbidden, InvalidRequest
@@ -13,6 +15,11 @@ from appliance.domain.requests import OPERATOR, Identity
 from appliance.server.protocol import PRINCIPAL_HEADER, TENANT_HEADER, TOKEN_HEADER, Unauthorized
 from appliance.server.settings import ServerSettings, ip_address, is_loopback
 from appliance.storage.store import Store
+
+
+class HasHeaders(Protocol):
+    @property
+    def headers(self) -> Headers | dict[str, str]: ...
 
 
 @attrs.frozen
@@ -32,7 +39,7 @@ class Guard:
         self._hosts = {_host_name(host) for host in (*own_names, *settings.allowed_hosts)}
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
 
-    def check_site(self, request: Incoming) -> None:
+    def check_site(self, request: HasHeaders) -> None:
         """Refuse what another site's page could send, directly or by rebinding its name to our address."""
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
         if host and not self._is_ours(_host_name(host)):
@@ -46,7 +53,7 @@ class Guard:
                 " To allow it, add it to server.allowed_origins or LINGXI_ALLOWED_ORIGINS."
             )
 
-    def listed_origin(self, request: Incoming) -> str | None:
+    def listed_origin(self, request: HasHeaders) -> str | None:
         origin = request.headers.get("origin")
         return origin if origin and origin.lower() in self._origins else None
 

@@ -17,6 +17,8 @@ from appliance.domain.errors import ConfigurationError
 from appliance.server.acp.wire import Wire
 from appliance.server.app import Problems, create_app
 from appliance.server.exchange import SCOPE_KEY, Exchange
+from appliance.server.gateway import mount
+from appliance.server.gateway.offer import LoadOffer
 from appliance.server.guard import Guard
 from appliance.server.protocol import KEEP_ALIVE_SECONDS, MAX_REQUEST_BYTES, About
 from appliance.server.serving import Serving
@@ -42,14 +44,16 @@ async def serve_http(
     *,
     problems: Problems | None = None,
     host: Host | None = None,
+    offer: LoadOffer = dict,
 ) -> None:
     """Serve until cancelled, and then let the writes in flight finish. Any of `problems` fails /health/ready."""
     config, watcher = _configure(settings), Watcher(control.setup.store)
     async with trio.open_nursery() as nursery:
         serving = Serving(control, settings, about, watcher, nursery, host)
-        app = create_app(serving, Guard(settings, token, control.setup.store), problems)
+        guard = Guard(settings, token, control.setup.store)
+        app = _Tended(create_app(serving, guard, problems), mount.Mount(serving, guard, offer))
         nursery.start_soon(supervise, watcher.run)
-        await nursery.start(_run_hypercorn, _Tended(app), config, listener, watcher.stopping)
+        await nursery.start(_run_hypercorn, app, config, listener, watcher.stopping)
         task_status.started()
         try:
             await trio.sleep_forever()
@@ -92,8 +96,9 @@ def _configure_tls(config: Config, settings: ServerSettings) -> None:
 class _Tended:
     """The app, with each request passed through an `Exchange` or a `Wire`, and a list of those in flight."""
 
-    def __init__(self, app: QuartTrio) -> None:
+    def __init__(self, app: QuartTrio, gateway: mount.Mount) -> None:
         self._app = app
+        self._gateway = gateway
         self._in_flight: dict[int, Ends] = {}
         self._one_ended = Signal()
 
@@ -109,7 +114,10 @@ class _Tended:
             receive = wire.receive
         self._in_flight[id(scope)] = scope["server"], scope["client"]
         try:
-            await self._app(scope, receive, send)
+            if scope["type"] == "http" and scope["path"].startswith(mount.PREFIX):
+                await self._gateway.serve(scope, exchange)
+            else:
+                await self._app(scope, receive, send)
         finally:
             del self._in_flight[id(scope)]
             self._one_ended.set()

@@ -230,6 +230,7 @@ def _book(
     tx.save(row)
     # Not through `tx`, which would write the key's row once for each call of the batch.
     tx.connection.execute(
-        "insert into lingxi.spend values (?, ?, ?, ?) on conflict (day, key_id, model) do update set doc = excluded.doc",
+        "insert into lingxi.spend values (?, ?, ?, ?)"
+        " on conflict (day, key_id, model) do update set doc = excluded.doc",
         (row.day, row.id, model, to_json(row.today_by_model[model])),
     )

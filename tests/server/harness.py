@@ -119,6 +119,7 @@ async def open_api(
     *,
     server: dict[str, Any] | None = None,
     worker: dict[str, Any] | None = None,
+    offer: Any = dict,
     **plane: Any,
 ) -> AsyncIterator[Api]:
     settings = ServerSettings(port=0, **server or {})
@@ -134,7 +135,10 @@ async def open_api(
                 await nursery.start(opened.serve)
             about = About("0", 1, None, (), "/etc/appliance.toml")
             await nursery.start(
-                _within, serving, stopped, functools.partial(serve_http, control, listener, settings, TOKEN, about)
+                _within,
+                serving,
+                stopped,
+                functools.partial(serve_http, control, listener, settings, TOKEN, about, offer=offer),
             )
             client = httpx2.AsyncClient(
                 base_url=url, headers={"x-lingxiao-token": TOKEN}, timeout=90, trust_env=False, verify=False
