@@ -12,9 +12,9 @@ from appliance.cli.discovery import running_urls
 from appliance.cli.local_client import LocalClient
 from appliance.cli.runtime import bare_control_plane, configured_control_plane, configured_worker
 from appliance.cli.text import note
+from appliance.control.protocol import API, About
 from appliance.domain.errors import ConfigurationError
 from appliance.models.settings import NO_MODEL
-from appliance.server.protocol import API, About
 from appliance.server.tokens import TOKEN_VARIABLE, find_token
 from appliance.worker.pool import DEFAULT_CONCURRENCY
 

@@ -14,11 +14,11 @@ import trio
 from appliance.cli.client import Address, OnFrames
 from appliance.cli.text import note
 from appliance.control.operations import Operation, Output
+from appliance.control.protocol import ABOUT, API, ARTIFACTS, EVENTS, KEEP_ALIVE_SECONDS, TOKEN_HEADER, About, error_for
 from appliance.control.tokens import PREFIX as ISSUED_PREFIX
 from appliance.domain.codec import to_json, well_formed
 from appliance.domain.errors import ConfigurationError, Corrupt, InvalidRequest, Unavailable
 from appliance.domain.requests import is_id
-from appliance.server.protocol import ABOUT, API, ARTIFACTS, EVENTS, KEEP_ALIVE_SECONDS, TOKEN_HEADER, About, error_for
 from appliance.server.settings import is_loopback
 
 T = TypeVar("T")

@@ -15,12 +15,12 @@ from appliance.cli.exits import Exit
 from appliance.cli.process import until_signal
 from appliance.cli.runtime import configured_control_plane, configured_worker
 from appliance.control.plane import ControlPlane
+from appliance.control.protocol import EVENTS, About
 from appliance.domain.errors import ConfigurationError, NotFound
 from appliance.domain.requests import OPERATOR, check_id
 from appliance.models.settings import NO_MODEL
 from appliance.sandbox import check_sandbox
 from appliance.server.listener import open_listener, url_of
-from appliance.server.protocol import EVENTS, About
 from appliance.server.tokens import TOKEN_VARIABLE, ensure_token, find_token, token_file
 from appliance.ui.text import visible
 from appliance.worker import Worker

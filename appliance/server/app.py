@@ -8,18 +8,19 @@ from quart import Response, g, request, websocket
 from quart_trio import QuartTrio
 from quart_trio.wrappers import TrioResponse
 
+from appliance.control import protocol
 from appliance.control.operations import OPERATIONS, Operation, create_run
+from appliance.control.protocol import ABOUT, ACP, API, MAX_BODY_BYTES, TOKEN_HEADER, About
 from appliance.control.validation import parse
 from appliance.domain.codec import from_json
 from appliance.domain.errors import InvalidRequest, Unavailable
-from appliance.server import openapi, protocol
+from appliance.server import openapi
 from appliance.server.acp.over_http import HttpAcp
 from appliance.server.acp.over_websocket import serve_socket
 from appliance.server.artifacts import download
 from appliance.server.events import EventsQuery, stream_events
 from appliance.server.exchange import read_body
 from appliance.server.guard import Guard
-from appliance.server.protocol import ABOUT, ACP, API, MAX_BODY_BYTES, TOKEN_HEADER, About
 from appliance.server.responses import error_response, json_response
 from appliance.server.serving import Serving
 from appliance.server.web.operations import page_operations

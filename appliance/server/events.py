@@ -6,11 +6,11 @@ from collections.abc import AsyncGenerator
 import attrs
 from quart_trio.wrappers import TrioResponse
 
+from appliance.control.protocol import KEEP_ALIVE_SECONDS
 from appliance.domain.errors import ApplianceError
 from appliance.domain.events import Frame
 from appliance.server import sse
 from appliance.server.guard import Grant
-from appliance.server.protocol import KEEP_ALIVE_SECONDS
 from appliance.server.serving import Serving
 
 # Some clients and proxies do not see a stream as open until its first bytes.

@@ -10,9 +10,9 @@ from quart.wrappers import BaseRequestWebsocket as Incoming
 from werkzeug.datastructures import Headers
 
 from appliance.control import tokens
+from appliance.control.protocol import PRINCIPAL_HEADER, TENANT_HEADER, TOKEN_HEADER, Unauthorized
 from appliance.domain.errors import Forbidden, InvalidRequest
 from appliance.domain.requests import OPERATOR, Identity
-from appliance.server.protocol import PRINCIPAL_HEADER, TENANT_HEADER, TOKEN_HEADER, Unauthorized
 from appliance.server.settings import ServerSettings, ip_address, is_loopback
 from appliance.storage.store import Store
 

@@ -13,6 +13,7 @@ from hypercorn.typing import ASGIReceiveCallable, ASGISendCallable, Scope
 from quart_trio import QuartTrio
 
 from appliance.control.plane import ControlPlane
+from appliance.control.protocol import KEEP_ALIVE_SECONDS, MAX_REQUEST_BYTES, About
 from appliance.domain.errors import ConfigurationError
 from appliance.server.acp.wire import Wire
 from appliance.server.app import Problems, create_app
@@ -20,7 +21,6 @@ from appliance.server.exchange import SCOPE_KEY, Exchange
 from appliance.server.gateway import mount
 from appliance.server.gateway.offer import LoadOffer
 from appliance.server.guard import Guard
-from appliance.server.protocol import KEEP_ALIVE_SECONDS, MAX_REQUEST_BYTES, About
 from appliance.server.serving import Serving
 from appliance.server.settings import ServerSettings
 from appliance.server.stalled import Ends, cut_off

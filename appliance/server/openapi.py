@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 import msgspec
 
+from appliance.control import protocol
 from appliance.control.operations import OPERATIONS, Caller, Operation
-from appliance.server import protocol
 from appliance.server.events import EventsQuery
 
 Schema = dict[str, Any]

@@ -6,10 +6,10 @@ from quart import has_request_context, request
 from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
+from appliance.control.protocol import status_of
 from appliance.domain.codec import to_json
 from appliance.domain.errors import ApplianceError
 from appliance.domain.logs import log
-from appliance.server.protocol import status_of
 
 _HEADERS_BY_STATUS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 

@@ -4,7 +4,7 @@ import attrs
 import trio
 
 from appliance.control.plane import ControlPlane
-from appliance.server.protocol import About
+from appliance.control.protocol import About
 from appliance.server.settings import ServerSettings
 from appliance.server.watcher import Watcher
 from appliance.server.web.host import Host

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import trio
 
+from appliance.control.protocol import Unauthorized
 from appliance.domain.errors import ApplianceError, Unavailable
-from appliance.server.protocol import Unauthorized
 from appliance.storage import connections, tokens
 from appliance.storage.store import Store
 from appliance.storage.tasks import Signal

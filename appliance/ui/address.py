@@ -3,14 +3,13 @@
 import contextlib
 import ipaddress
 import re
-from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 import attrs
 import msgspec
 
+from appliance.control.protocol import API, PRINCIPAL_HEADER, TENANT_HEADER, TOKEN_HEADER, error_for
 from appliance.domain.errors import ApplianceError, ConfigurationError, Unavailable
-from appliance.ui.protocol import API, PRINCIPAL_HEADER, TENANT_HEADER, TOKEN_HEADER
 
 
 def _base_url(text: str) -> str:
@@ -65,14 +64,3 @@ class Address:
 
     def unreachable(self, cause: BaseException) -> Unavailable:
         return Unavailable(f"no appliance answers at {self.url}: {str(cause) or type(cause).__name__}")
-
-
-def error_for(code: str, message: str) -> ApplianceError:
-    """The class that the server raised."""
-    return next((kind for kind in _descendants(ApplianceError) if kind.code == code), ApplianceError)(message)
-
-
-def _descendants(kind: type[ApplianceError]) -> Iterator[type[ApplianceError]]:
-    for child in kind.__subclasses__():
-        yield child
-        yield from _descendants(child)

@@ -15,6 +15,7 @@ import httpx2
 import msgspec
 
 from appliance.control.operations import Operation
+from appliance.control.protocol import API, KEEP_ALIVE_SECONDS
 from appliance.domain.codec import well_formed
 from appliance.domain.errors import Corrupt, InvalidRequest, Unavailable
 from appliance.domain.outcomes import Artifact
@@ -22,7 +23,6 @@ from appliance.domain.requests import is_id
 from appliance.ui.address import Address
 from appliance.ui.operations import encode, resendable, result_type
 from appliance.ui.patience import Patience
-from appliance.ui.protocol import API, KEEP_ALIVE_SECONDS
 from appliance.ui.reducer import Record
 
 T = TypeVar("T")

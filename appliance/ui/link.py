@@ -13,10 +13,10 @@ import msgspec
 import trio
 import trio_websocket
 
+from appliance.control.protocol import API, Unauthorized, error_for
 from appliance.domain.errors import ApplianceError, TooLarge, Unavailable
-from appliance.ui.address import Address, error_for
+from appliance.ui.address import Address
 from appliance.ui.operations import encode
-from appliance.ui.protocol import API, Unauthorized
 from appliance.ui.reducer import OutOfStep, Record
 
 _LARGEST_SENT = 56 * 1024 * 1024

@@ -20,12 +20,12 @@ import time
 import trio
 
 from appliance import OPERATOR, migrate, open_control_plane
+from appliance.control.protocol import About
 from appliance.domain.events import Event, Kind
 from appliance.models.providers import connect
 from appliance.models.settings import ModelSettings
 from appliance.server.hosting import serve_http
 from appliance.server.listener import open_listener, url_of
-from appliance.server.protocol import About
 from appliance.server.settings import ServerSettings
 from appliance.storage import states
 from appliance.storage.writes import Point, Write

@@ -12,10 +12,10 @@ import httpx2
 import trio
 
 from appliance import open_control_plane
+from appliance.control.protocol import About
 from appliance.eval import ScriptedModel
 from appliance.server.hosting import serve_http
 from appliance.server.listener import open_listener, url_of
-from appliance.server.protocol import About
 from appliance.server.settings import ServerSettings
 from appliance.worker import open_worker
 

@@ -3,10 +3,10 @@
 import base64
 import json
 
+from appliance.control.protocol import MAX_BODY_BYTES
 from appliance.eval import ScriptedModel, ToolCall
 from appliance.models.model import Failure, ModelError
 from appliance.server.acp import over_websocket
-from appliance.server.protocol import MAX_BODY_BYTES
 from tests.server.acp import ACP, CREDENTIALS, connect, open_socket, open_stream, post, request, say, until
 from tests.server.harness import error_of, in_turn, open_api
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from appliance import ConfigurationError
-from appliance.server.protocol import MAX_BODY_BYTES
+from appliance.control.protocol import MAX_BODY_BYTES
 from appliance.server.tokens import ensure_token
 from tests.server.harness import TOKEN, error_of, open_api
 

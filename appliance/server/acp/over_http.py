@@ -12,6 +12,14 @@ import trio
 from quart import Response, request
 from quart_trio.wrappers import TrioResponse
 
+from appliance.control.protocol import (
+    CONNECTION_HEADER,
+    KEEP_ALIVE_SECONDS,
+    MAX_BODY_BYTES,
+    MAX_REQUEST_BYTES,
+    SESSION_TOKEN_HEADER,
+    Unauthorized,
+)
 from appliance.control.tokens import change_access, hash_of
 from appliance.domain.errors import ApplianceError, NotFound
 from appliance.domain.requests import is_id
@@ -21,14 +29,6 @@ from appliance.server.acp.methods import INITIALIZE, Methods, initialize
 from appliance.server.acp.updates import Send, Updates
 from appliance.server.exchange import read_body
 from appliance.server.guard import Grant
-from appliance.server.protocol import (
-    CONNECTION_HEADER,
-    KEEP_ALIVE_SECONDS,
-    MAX_BODY_BYTES,
-    MAX_REQUEST_BYTES,
-    SESSION_TOKEN_HEADER,
-    Unauthorized,
-)
 from appliance.server.responses import json_response, reportable
 from appliance.server.serving import Serving
 from appliance.server.watcher import Watch

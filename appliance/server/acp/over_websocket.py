@@ -6,6 +6,7 @@ from typing import Any
 import trio
 from quart import Websocket
 
+from appliance.control.protocol import MAX_REQUEST_BYTES, Unauthorized
 from appliance.domain.errors import Unavailable
 from appliance.server.acp import rpc
 from appliance.server.acp.methods import INITIALIZE, Methods, initialize
@@ -13,7 +14,6 @@ from appliance.server.acp.updates import Updates
 from appliance.server.acp.wire import Wire
 from appliance.server.exchange import SCOPE_KEY
 from appliance.server.guard import Grant
-from appliance.server.protocol import MAX_REQUEST_BYTES, Unauthorized
 from appliance.server.serving import Serving
 from appliance.server.watcher import Watch
 

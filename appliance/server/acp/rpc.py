@@ -5,9 +5,9 @@ from typing import Any
 
 import trio
 
+from appliance.control.protocol import Unauthorized
 from appliance.domain.codec import from_json, to_json
 from appliance.domain.errors import Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
-from appliance.server.protocol import Unauthorized
 from appliance.server.responses import reportable
 
 Call = Callable[[str, dict[str, Any]], Awaitable[object]]

@@ -8,12 +8,12 @@ import attrs
 import trio
 
 from appliance.control.keys import PREFIX
+from appliance.control.protocol import Unauthorized
 from appliance.control.tokens import hash_of
 from appliance.domain.errors import Unavailable
 from appliance.domain.keys import KeyStatus, OverLimit, Terms
 from appliance.domain.usage import Price, Tokens
 from appliance.server.gateway.errors import Refusal, over_limit
-from appliance.server.protocol import Unauthorized
 from appliance.server.watcher import Watch
 from appliance.storage import keys
 from appliance.storage.keys import Admitted, Claim

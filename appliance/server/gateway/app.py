@@ -8,6 +8,7 @@ import trio
 from hypercorn.typing import HTTPScope
 
 from appliance.control.keys import PREFIX as KEY_PREFIX
+from appliance.control.protocol import MAX_REQUEST_BYTES
 from appliance.domain.codec import from_json, to_json
 from appliance.domain.errors import ConfigurationError, InvalidRequest, TooLarge
 from appliance.domain.keys import Terms
@@ -23,7 +24,6 @@ from appliance.server.gateway.outlet import Outlet
 from appliance.server.gateway.routes import BY_PATH, COUNT_TOKENS, Route
 from appliance.server.gateway.upstreams import Upstream
 from appliance.server.guard import Guard
-from appliance.server.protocol import MAX_REQUEST_BYTES
 from appliance.server.serving import Serving
 from appliance.server.watcher import Watch
 from appliance.storage.keys import check_model

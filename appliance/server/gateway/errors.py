@@ -5,6 +5,7 @@ import math
 
 from werkzeug.exceptions import RequestTimeout
 
+from appliance.control.protocol import status_of
 from appliance.domain.codec import from_json, to_json
 from appliance.domain.keys import OverLimit
 from appliance.domain.logs import log
@@ -14,7 +15,6 @@ from appliance.models.loose import Json, as_object, as_text
 from appliance.models.model import Failure, ModelError
 from appliance.models.settings import ModelSettings
 from appliance.server.gateway.routes import MESSAGES, RESPONSES, Route
-from appliance.server.protocol import status_of
 from appliance.server.responses import reportable
 
 _TYPES = {

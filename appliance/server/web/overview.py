@@ -7,12 +7,12 @@ from typing import Any
 
 import trio
 
+from appliance.control.protocol import KEEP_ALIVE_SECONDS
 from appliance.domain.codec import to_json
 from appliance.domain.errors import Unavailable
 from appliance.domain.requests import Identity
 from appliance.server import sse
 from appliance.server.guard import Grant
-from appliance.server.protocol import KEEP_ALIVE_SECONDS
 from appliance.server.serving import Serving
 from appliance.storage.tasks import Signal
 

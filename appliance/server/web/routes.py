@@ -3,8 +3,8 @@
 from quart import Response, g
 from quart_trio import QuartTrio
 
+from appliance.control.protocol import API
 from appliance.server import sse
-from appliance.server.protocol import API
 from appliance.server.serving import Serving
 from appliance.server.web.assets import INDEX, asset
 from appliance.server.web.overview import overview_writes

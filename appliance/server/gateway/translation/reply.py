@@ -8,13 +8,13 @@ import abc
 import secrets
 import time
 
+from appliance.control.protocol import KEEP_ALIVE_SECONDS
 from appliance.domain.codec import to_json
 from appliance.domain.messages import ToolCall
 from appliance.domain.usage import Tokens
 from appliance.models.loose import Json
 from appliance.server.gateway.outlet import Outlet
 from appliance.server.gateway.routes import Route
-from appliance.server.protocol import KEEP_ALIVE_SECONDS
 from appliance.server.sse import KEEP_ALIVE
 
 # By id.

@@ -1,5 +1,6 @@
 """What the server and its clients agree on, beside the table of operations."""
 
+from collections.abc import Iterator
 from typing import ClassVar
 
 import attrs
@@ -53,7 +54,14 @@ def status_of(error: ApplianceError) -> int:
 
 
 def error_for(code: str, message: str) -> ApplianceError:
-    return next((kind for kind in STATUSES if kind.code == code), ApplianceError)(message)
+    """The class that the server raised."""
+    return next((kind for kind in _descendants(ApplianceError) if kind.code == code), ApplianceError)(message)
+
+
+def _descendants(kind: type[ApplianceError]) -> Iterator[type[ApplianceError]]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
 
 
 @attrs.frozen
