@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tests.benchmarks.contenders import CONTENDERS, DATABASES, OURS
+from tests.benchmarks.contenders import CONTENDERS, DATABASES, LITELLM, OURS
 from tests.benchmarks.database import Databases
 from tests.benchmarks.report import Report
 from tests.benchmarks.trial import add_duration_option
@@ -35,8 +35,9 @@ def parse_options() -> argparse.Namespace:
     add_duration_option(parser)
     parser.add_argument("--repetitions", type=int, default=3, metavar="N", help="of each trial (default: 3)")
     parser.add_argument("--peers-python", metavar="PATH", help="an interpreter that has peers.txt installed")
+    parser.add_argument("--litellm", metavar="PATH", default="litellm", help="the program that litellm.txt installs")
     options = parser.parse_args()
-    if options.peers_python is None and set(options.contenders) != {OURS}:
+    if options.peers_python is None and any(contender not in (OURS, LITELLM) for contender, _, _ in plan(options)):
         parser.error(f"the peers need --peers-python: use `make bench`, or --contenders {OURS}")
     if not plan(options):
         parser.error("that selection leaves nothing to run")
@@ -84,10 +85,12 @@ def main() -> int:
     with Databases() as databases:
         for number, trial in enumerate(trials, 1):
             contender, database, _ = trial
-            python = sys.executable if contender == OURS else os.path.abspath(options.peers_python)
+            python = sys.executable if contender in (OURS, LITELLM) else os.path.abspath(options.peers_python)
             try:
                 with databases.fresh(database) as url:
-                    figures = run_trial(python, [*trial, f"--url={url}"], options.duration)
+                    figures = run_trial(
+                        python, [*trial, f"--url={url}", f"--litellm={options.litellm}"], options.duration
+                    )
             except (TrialError, MissingProgramError) as error:
                 outcome = f"FAILED: {error}"
                 failures.append(f"{' '.join(trial)} {outcome}")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tests.benchmarks import workloads
+from tests.benchmarks import gateway, workloads
 from tests.benchmarks.contenders import CONTENDERS, DATABASES, OURS
 from tests.benchmarks.workloads import LATENCY, LONG_SIZE, LONG_TIME, LONGER_TIME, RATE, RESTART_TIME
 
@@ -73,6 +73,9 @@ class Report:
         yield from against_best(RATE, _RATE_TARGET[database], higher_is_better=True)
         yield from against_best(LATENCY, 0.5, rivals=[_LATENCY_RIVAL[database]])
         yield from against_best(LONG_TIME, 1)
+        for rate, latency in gateway.FIGURES.values():
+            yield from against_best(rate, 8, higher_is_better=True)
+            yield from against_best(latency, 0.2)
         if size := ours(LONG_SIZE):
             payload = workloads.payload_megabytes(workloads.LONG_ROUNDS)
             yield Target("bytes stored per payload byte", size / payload, 2)

@@ -32,6 +32,7 @@ def main() -> None:
     parser.add_argument("database", choices=DATABASES)
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--url", help="an empty database to use instead of a throwaway one")
+    parser.add_argument("--litellm", metavar="PATH", default="litellm", help="its program")
     add_duration_option(parser)
     options = parser.parse_args()
     workload = WORKLOADS[options.workload]
@@ -42,7 +43,7 @@ def main() -> None:
         nullcontext(options.url) if options.url else databases.fresh(options.database) as url,
         tempfile.TemporaryDirectory(prefix="lingxi-trial-") as folder,
     ):
-        figures = workload.measure(Trial(options.contender, url, Path(folder), options.duration))
+        figures = workload.measure(Trial(options.contender, url, Path(folder), options.duration, options.litellm))
     print(json.dumps(figures))
 
 

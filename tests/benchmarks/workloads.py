@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.benchmarks import database, restart
-from tests.benchmarks.contenders import CONTENDERS, OURS
+from tests.benchmarks import database, gateway, restart
+from tests.benchmarks.contenders import CONTENDERS, LITELLM, OURS
 from tests.benchmarks.load import Load, drive_with_tasks, drive_with_threads
 
 AGENT_ROUNDS = 5
@@ -32,6 +32,7 @@ class Trial(NamedTuple):
     url: str
     folder: Path
     duration: float
+    litellm: str | None = None
 
     def drive(self, loads: Iterable[Load]) -> None:
         """Open the contender, put each load on it in turn, and check that each round left one row."""
@@ -97,6 +98,11 @@ def claim_with_backlog(trial: Trial) -> Figures:
     return {BACKLOG_SLOWDOWN: backlog.slowdown(trial.url, trial.folder)}
 
 
+def gateway_calls(trial: Trial) -> Figures:
+    litellm = trial.litellm if trial.contender == LITELLM else None
+    return gateway.measure(litellm, trial.url, trial.folder, trial.duration)
+
+
 def _time_one_run(trial: Trial, rounds: int) -> tuple[float, int]:
     """Its seconds, and the bytes by which it grew the database."""
     load = Load(rounds, MESSAGE_BYTES)
@@ -129,8 +135,9 @@ _AGENT_RUNNERS = (OURS, "absurd", "dbos", "langgraph")
 WORKLOADS = {
     "throughput": Workload(throughput, _AGENT_RUNNERS),
     "latency": Workload(latency, _AGENT_RUNNERS),
-    "long-run": Workload(long_run, tuple(CONTENDERS), measured_once=("langgraph",)),
+    "long-run": Workload(long_run, (*_AGENT_RUNNERS, "langgraph-delta"), measured_once=("langgraph",)),
     "longer-run": Workload(longer_run, (OURS,)),
     "restart": Workload(restart_after_kill, (OURS,)),
+    "gateway": Workload(gateway_calls, (OURS, LITELLM)),
     "backlog": Workload(claim_with_backlog, (OURS,), measured_once=(OURS,)),
 }

@@ -250,6 +250,27 @@ def anthropic_stream(
     return anthropic_message(blocks, "max_tokens" if truncated else "tool_use" if calls else "end_turn", usage)
 
 
+def responses_document(items: Sequence[Json], status: str = "completed", **more: Any) -> Json:
+    details = {"input_tokens_details": {"cached_tokens": 4, "cache_write_tokens": 0}}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15} | details
+    return {"id": "resp_1", "object": "response", "status": status, "output": items, "usage": usage} | more
+
+
+def responses_message(text: str, **more: Any) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content} | more
+
+
+def responses_stream(*items: Json, status: str = "completed", **more: Any) -> list[Step]:
+    """A whole Responses reply. Its events are framed as Anthropic's are."""
+    steps: list[Step] = [anthropic_event("response.created", response={"output": [], "error": None})]
+    for index, item in enumerate(items):
+        for half in _halves(item["content"][0].get("text", "")) if item["type"] == "message" else ():
+            steps.append(anthropic_event("response.output_text.delta", output_index=index, delta=half))
+        steps.append(anthropic_event("response.output_item.done", output_index=index, item=item))
+    return [*steps, anthropic_event(f"response.{status}", response=responses_document(items, status, **more))]
+
+
 STREAMS = {"openai": openai_stream, "anthropic": anthropic_stream}
 
 

@@ -7,6 +7,8 @@ a `Job` to its answer. Both are async if the contender names an event loop; othe
 from typing import NamedTuple
 
 OURS = "lingxi"
+# A gateway, which runs as a program of its own and with no database.
+LITELLM = "litellm"
 DATABASES = ("postgres", "sqlite")
 
 
@@ -23,4 +25,5 @@ CONTENDERS = {
     "dbos": Contender("dbos", None),
     "langgraph": Contender("langgraph", "asyncio"),
     "langgraph-delta": Contender("langgraph", "asyncio", opener="open_delta_runtime"),
+    LITELLM: Contender("", None),
 }
