@@ -256,6 +256,7 @@ _DROP_TERMS = (
 _FTS5 = f"""create virtual table lingxi.memory_index using fts5(
     terms, content = lingxi.memory_documents, content_rowid = key, tokenize = ascii, detail = none, columnsize = 0
 );
+create index lingxi_memory_lengths on lingxi.memory_documents (key, expires_at, length);
 create trigger lingxi_memory_added after insert on lingxi.memory_documents begin {_INDEX_TERMS} end;
 create trigger lingxi_memory_changed after update on lingxi.memory_documents begin {_DROP_TERMS} {_INDEX_TERMS} end;
 create trigger lingxi_memory_deleted after delete on lingxi.memory_documents begin {_DROP_TERMS} end"""

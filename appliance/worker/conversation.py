@@ -271,7 +271,9 @@ def _fold(entries: list[Entry]) -> tuple[State, list[tuple[str, Entry]]]:
             if "role" in fields:
                 origins[id] = entry
             if "forgotten" in fields or fields.get("keeps", ()) is None:
-                # The news of an erasure, or a summary that one voided.
+                # The news of an erasure, or a summary that one voided. Counts are now for another prompt.
+                for message in state["messages"].values():
+                    message.pop("tokens", None)
                 continue
             if "keeps" in fields:
                 order = [id, *fields["keeps"]]

@@ -17,9 +17,17 @@ from appliance.control.memory_access import choose
 from appliance.control.memory_erasure import finish_erasures
 from appliance.domain.actions import Action, ActionStatus, Conduct, Effect, Receipt
 from appliance.domain.codec import to_json
-from appliance.domain.errors import ApplianceError, Conflict, Forbidden, InvalidRequest, NotFound, Unavailable
+from appliance.domain.errors import (
+    ApplianceError,
+    ConfigurationError,
+    Conflict,
+    Forbidden,
+    InvalidRequest,
+    NotFound,
+    Unavailable,
+)
 from appliance.domain.events import Event, Kind, receipt_event, timestamp
-from appliance.domain.memory import TOO_OLD, Document, Edit, Origin, Scope, clean_path
+from appliance.domain.memory import TOO_OLD, Document, Edit, Origin, Scope, clean_path, pick_scope
 from appliance.storage.memory import copies, documents, erasure, scopes
 from appliance.storage.memory.documents import Revision, Stored
 from appliance.storage.rows import RunRow
@@ -42,25 +50,23 @@ _NOTHING = "Nothing matches. Try other words; an empty query lists the newest do
 
 async def record_proposals(run: ActiveRun) -> Stop | None:
     """Commit the turn's writes together with the record of their arguments, whatever then becomes of them."""
-    writes = [a for a in run.conversation.open_actions() if run.kit.tools.get(a.name) is builtin.memory_write]
+    name, turn = builtin.memory_write.name, run.conversation.turn
+    writes = [action for action in run.conversation.open_actions() if action.name == name]
+    if not (writes and run.equipment.is_built_in(name)):
+        return None
     proposals = []
-    for action in writes:
-        # Without a scope and a path it is not about any document.
-        with contextlib.suppress(ApplianceError):
-            if isinstance(action.arguments, dict) and isinstance(path := action.arguments.get("path"), str):
-                usable = await scopes_of(run)
-                named = [scope for scope in usable if action.arguments.get("scope") in (scope.name, scope.kind)]
-                proposals.append((choose(named or usable, None).name, clean_path(path), action.id))
+    # Without a scope, there is nothing that it could have been forgotten from.
+    with contextlib.suppress(Forbidden, ConfigurationError, NotFound):
+        usable = await scopes_of(run)
+        proposals = sorted((*_target(action, usable), action.id) for action in writes)
 
     def record(tx: Transaction, row: RunRow) -> None:
-        admitted = [copies.propose(tx, row, turn, id, scope, path) for scope, path, id in sorted(proposals)]
+        admitted = [copies.propose(tx, row, turn, id, scope, path) for scope, path, id in proposals]
         if not all(admitted):
             erasure.erase_copies(tx, row)
 
-    if proposals:
-        turn = run.conversation.turn
-        await run.lease.commit(Point.MEMORY, record)
-    return Stop.STALE if proposals and run.lease.stale else None
+    await run.lease.commit(Point.MEMORY, record)
+    return Stop.STALE if run.lease.stale else None
 
 
 async def evaluate(run: ActiveRun, action: Action) -> Allowed | Refused | Gated:
@@ -122,10 +128,11 @@ class Change:
 
     @property
     def caution(self) -> str | None:
-        if self.scope.shared:
-            return f"it changes the shared memory {self.scope.name}"
         is_core = self.edit.core or (self.old and self.old.document.core)
-        return "it changes core memory, which is in every prompt" if is_core else None
+        core = "core memory, which is in every prompt"
+        if self.scope.shared:
+            return f"it changes the shared memory {self.scope.name}" + (f", and its {core}" if is_core else "")
+        return f"it changes {core}" if is_core else None
 
     async def preview(self) -> str:
         edit, old = self.edit, self.old
@@ -133,9 +140,7 @@ class Change:
         if edit.body is None:
             # Not its text: that would be one more copy to erase.
             return f"Erase {place} for good" + (f", up to version {old.document.version}." if old else ".")
-        core = {True: " as core memory", False: " outside the core", None: ""}[edit.core]
-        heading = f"Replace version {old.document.version} of" if old else "Create"
-        return f"{heading} {place}{core}.\n{await diff_of(edit.path, old.body if old else None, edit.body)}"
+        return await diff_of(edit.path, old.body if old else None, edit.body) or f"The text of {place} stays the same."
 
     def check_against(self, now: Stored | None) -> None:
         """Under the scope's lock: what was approved, or needed no approval, must still be what happens."""
@@ -143,6 +148,15 @@ class Change:
             raise Forbidden(f"{self.edit.path!r} is locked; only a person can change or forget it")
         if now != self.old and (self.caution or (now and now.document.core)):
             raise Conflict(f"{self.edit.path!r} has just been changed by someone else; read it again")
+
+
+def _target(write: Action, usable: list[Scope]) -> tuple[str, str]:
+    """The scope and the path, as far as they can be told from arguments that may be invalid."""
+    given = write.arguments if isinstance(write.arguments, dict) else {}
+    scope = pick_scope(usable, given.get("scope")) or choose(usable, None)
+    with contextlib.suppress(InvalidRequest):
+        return scope.name, clean_path(str(given.get("path", "")))
+    return scope.name, ""
 
 
 async def _plan(run: ActiveRun, arguments: dict[str, Any]) -> Change:

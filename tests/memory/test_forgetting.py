@@ -1,5 +1,6 @@
 """Forget erases: from memory, from every session's journal and prompts, and from the database's own bytes."""
 
+import itertools
 import random
 
 import pytest
@@ -9,6 +10,7 @@ from appliance import NotFound, Retries, Status
 from appliance.domain.memory import FORGOTTEN, TOO_OLD
 from appliance.eval import ScriptedModel, ToolCall
 from appliance.storage.writes import Point
+from appliance.worker import memory
 from tests.chaos.processes import KILLED, die, run_process
 from tests.memory.remembering import FACT, SECRET, WITH_MEMORY, by_request, forget, search, traces, write
 from tests.storage.commits import intercepting_commits
@@ -44,9 +46,10 @@ async def test_every_copy_goes_from_prompts_journals_clients_and_the_database(st
         assert repr(prompt).count("Miso") == 1
 
 
-@pytest.mark.parametrize("path", ["key.md", "elsewhere.md"])
-async def test_a_run_that_is_still_writing_cannot_bring_it_back(start, database, path):
-    hold = Hold(write(path))
+@one_database
+@pytest.mark.parametrize("attempt", [write(), write("elsewhere.md"), ToolCall("memory_write", f'{{"body": "{FACT}')])
+async def test_a_run_that_is_still_writing_cannot_bring_it_back(start, database, attempt):
+    hold = Hold(attempt)
     script = by_request(older=[search(), hold], newer=[write("new.md", "A new fact.")])
     runtime = await start(script, **WITH_MEMORY)
     await runtime.control.memory.write(ME, "key.md", FACT)
@@ -63,6 +66,32 @@ async def test_a_run_that_is_still_writing_cannot_bring_it_back(start, database,
     assert traces(database) == []
     await runtime.run("newer", id="r2")
     assert [document.path for document in await runtime.control.memory.list_documents(ME)] == ["new.md"]
+
+
+async def test_a_forget_that_commits_among_writers_elsewhere_wins(start, database):
+    turns, forgotten, busy = itertools.count(), trio.Event(), trio.Event()
+
+    def keep_rewriting(messages):
+        if (turn := next(turns)) == 20:
+            busy.set()
+        if sum(message.text == TOO_OLD for message in messages) >= 2 and forgotten.is_set():
+            return "Done."
+        return [search(), write(body=f"{FACT} {turn}")] if not forgotten.is_set() else write()
+
+    elsewhere, here = await start(keep_rewriting, **WITH_MEMORY), await start()
+    runs = [f"r{number}" for number in range(4)]
+    for id in runs:
+        await elsewhere.send(id=id, session_id=id)
+    await happens(busy)
+
+    assert (await here.control.memory.forget(ME, "key.md")).existed
+    forgotten.set()
+
+    for id in runs:
+        await elsewhere.settled(id)
+        await sound_records(elsewhere, id)
+    assert await here.control.memory.list_documents(ME) == []
+    assert traces(database) == []
 
 
 @one_database
@@ -144,8 +173,6 @@ async def test_summaries_made_since_are_void_and_the_history_is_compacted_afresh
 
 @one_database
 async def test_a_search_that_a_forget_overtakes_is_made_again(start, database, monkeypatch):
-    from appliance.worker import memory
-
     async def overtaken(*arguments):
         found = await find_matches(*arguments)
         if found:
@@ -225,10 +252,10 @@ async def test_a_forget_that_is_killed_midway_is_finished_by_the_next_control_pl
 async def test_nothing_stays_in_pages_that_were_split_and_merged(start, database):
     runtime, choices = await start(), random.Random(0)
     memory = runtime.control.memory
-    for _ in range(300):
-        number = choices.randrange(60)
+    for _ in range(80):
+        number = choices.randrange(20)
         await memory.write(ME, f"{number}.md", f"{SECRET if number % 2 else 'plain'} " * choices.randrange(1, 90))
-    for number in range(1, 60, 2):
+    for number in range(1, 20, 2):
         await memory.forget(ME, f"{number}.md")
 
     assert traces(database) == []

@@ -3,7 +3,7 @@
 import { Source } from "../lib/component.js";
 import { login, withQuery } from "./api.js";
 
-/** @typedef {{ page?: string, session?: string, task?: string, tab?: string }} Place */
+/** @typedef {{ page?: string, session?: string, task?: string, tab?: string, scope?: string, path?: string }} Place */
 
 /** @param {Place} place */
 export const href = (place) => `#${withQuery("", place).slice(1)}`;

@@ -57,7 +57,9 @@ def forget(tx: Transaction, scope: ScopeRow, path: str, by: RunRow | None) -> bo
     scopes.raise_epoch(tx, scope, name, by)
     doom = "update lingxi.memory_copies set state = 'doomed' where"
     tx.execute(f"{doom} document = ?", (name,))
-    tx.execute(f"{doom} scope = ? and state = 'proposed' and run <> ?", (scope.id, scope.forgetter))
+    # The forgetter's own turn may go on to write other paths.
+    spared = scope.forgetter, by.turn if by else 0
+    tx.execute(f"{doom} scope = ? and state = 'proposed' and not (run = ? and turn = ?)", (scope.id, *spared))
     tx.execute("insert into lingxi.memory_erasures values (?, ?)", (new_key(), by.session if by else 0))
     return stored is not None
 

@@ -88,9 +88,10 @@ def _blanks(state: State, ids: set[str]) -> Patch:
 
 
 def _blank_call(call: dict[str, Any]) -> dict[str, Any]:
+    given = call["arguments"] if isinstance(call["arguments"], dict) else {}
     arguments = {
         name: value if name in _KEPT_ARGUMENTS or isinstance(value, int | float | None) else FORGOTTEN
-        for name, value in call["arguments"].items()
+        for name, value in given.items()
     }
     has_result = call["status"] not in OPEN and call["output"] != TOO_OLD
     return {"arguments": arguments, "forgotten": True} | ({"output": FORGOTTEN} if has_result else {})
@@ -112,7 +113,10 @@ def _overwrite(tx: Transaction, run: RunRow, turn: int, entries: list[journal.En
         if mentions:
             changed.append((to_json(patch), run.session, entry.seq))
     tx.execute("update lingxi.events set patch = ? where session = ? and seq = ?", *changed)
-    tx.emit(run, Event(Kind.TASK_UPDATED, turn, blanks))
+    # Whole, because a client may not have records as old as these.
+    state = journal.fold(entries)
+    whole = {part: {id: state[part][id] | blank for id, blank in records.items()} for part, records in blanks.items()}
+    tx.emit(run, Event(Kind.TASK_UPDATED, turn, whole))
     return changed[0][2]
 
 

@@ -18,9 +18,10 @@ from appliance.storage.transaction import Transaction
 _MOST_REPEATS = 8
 _COUNTS = Table("lingxi.memory_terms", {"term": "bigint", "documents": "bigint"})
 
+# The narrow index spares it a page of the table for each match.
 _FROM_FTS5 = """
 select d.key, d.length from lingxi.memory_index
-cross join lingxi.memory_documents d on d.key = lingxi.memory_index.rowid
+cross join lingxi.memory_documents d indexed by lingxi_memory_lengths on d.key = lingxi.memory_index.rowid
 where lingxi.memory_index match ? and d.expires_at > ? order by lingxi.memory_index.rowid desc limit ?"""
 # Adding 0 keeps the planner from walking the primary key for its order.
 _FROM_GIN = """
