@@ -4,21 +4,21 @@
 
 /**
  * @typedef {{ run: Run, x: number, y: number, width: number, layer: number }} Box
- * @typedef {{ y: number, height: number, size: number, wraps: boolean }} Band
+ * @typedef {{ y: number, height: number, lanes: number[], wraps: boolean }} Band
  * @typedef {{ name: string, least: number, most: number, height: number, gap: number, drop: number }} Scale
  * @typedef {{ scale: Scale, boxes: Map<string, Box>, bands: Band[], height: number }} Layout
  */
 
 /**
  * The first that fits is used. The last is still legible, and scrolls if it must.
- * @type {Scale[]}
+ * @type {(Omit<Scale, "least"> & { least?: number })[]}
  */
 const SCALES = [
-  { name: "full", least: 132, most: 168, height: 46, gap: 12, drop: 28 },
+  { name: "full", least: 132, most: 168, height: 46, gap: 18, drop: 32 },
   { name: "slim", least: 96, most: 168, height: 28, gap: 8, drop: 22 },
-  { name: "dense", least: 54, most: 120, height: 20, gap: 3, drop: 20 },
+  { name: "dense", most: 120, height: 20, gap: 3, drop: 20 },
 ];
-const MARGIN = 12;
+export const MARGIN = 12;
 
 /** @param {Run} run */
 export const sourcesOf = (run) => (run.after?.length ? run.after : run.parent ? [run.parent] : []);
@@ -44,8 +44,21 @@ export function layOut(team, width, height) {
     layers[depth] ??= [];
     layers[depth].push(run);
   }
-  const layouts = SCALES.map((scale) => place(layers, scale, width));
+  // The densest scale shows ids, which are no use cut short.
+  const longest = Math.max(0, ...team.map((run) => run.task_id?.length ?? 0));
+  const least = Math.min(24 + 6.5 * Math.max(longest, 4), 110);
+  const layouts = SCALES.map((scale) => place(layers, { least, ...scale }, width));
   return layouts.find((layout) => layout.height <= height) ?? layouts[layouts.length - 1];
+}
+
+/**
+ * Where an edge can pass a stage without seeming to touch one of its tasks.
+ * @param {Band} band
+ * @param {number} x where it would go
+ */
+export function laneThrough({ lanes }, x) {
+  const beside = x < lanes[0] || x > lanes[lanes.length - 1];
+  return beside ? x : lanes.reduce((best, lane) => (Math.abs(lane - x) < Math.abs(best - x) ? lane : best));
 }
 
 /**
@@ -81,7 +94,8 @@ function place(layers, scale, paneWidth) {
       boxes.set(run.id, { run, x: left + column * (width + gap), y: y + row * (scale.height + gap), width, layer });
     }
     const height = Math.ceil(runs.length / columns) * (scale.height + gap) - gap;
-    bands.push({ y, height, size: runs.length, wraps });
+    const gaps = Array.from({ length: columns + 1 }, (_, column) => left + column * (width + gap) - gap / 2);
+    bands.push({ y, height, lanes: wraps ? [MARGIN / 4, paneWidth - MARGIN / 4] : gaps, wraps });
     y += height + scale.drop;
   }
   return { scale, boxes, bands, height: y - scale.drop + MARGIN };

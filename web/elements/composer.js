@@ -3,7 +3,7 @@ import { appliance } from "../data/appliance.js";
 import { route } from "../data/route.js";
 import { Component, define } from "../lib/component.js";
 import { changed, h, submitted } from "../lib/dom.js";
-import { baseName, bytes, sentence } from "../lib/format.js";
+import { baseName, bytes, firstLine, sentence } from "../lib/format.js";
 import { icon, iconButton } from "../lib/icons.js";
 import { attempt, causeOf, openDialog, toast } from "../lib/overlays.js";
 import { FolderPicker } from "./folder-picker.js";
@@ -65,7 +65,11 @@ class ComposerElement extends Component {
     const active = session.record?.active_run;
     const { question } = session;
     const disabled = !this.#box?.value.trim();
-    const placeholder = question ? "Type your answer…" : active ? "Queue a follow-up, or steer…" : "Ask for anything…";
+    const placeholder = question
+      ? `Answer: ${firstLine(question.prompt).replace(/[*`]/g, "")}`
+      : active
+        ? "Queue a follow-up, or steer…"
+        : "Ask for anything…";
     const stop = () => attempt(send(at`/runs/${active ?? ""}/cancel`));
     const picker = () => /** @type {HTMLElement} */ (this.querySelector("[type=file]")).click();
     return [
@@ -97,7 +101,13 @@ class ComposerElement extends Component {
           iconButton("clip", "Attach files", picker),
           this.#choices(),
           h("span.grow"),
-          active && iconButton("stop", "Stop", stop, { class: "stop" }),
+          active &&
+            h(
+              "button.button",
+              { type: "button", "aria-label": "Stop", onclick: stop },
+              icon("stop"),
+              h("span.desk-only", null, "Stop"),
+            ),
           active && !question
             ? [
                 h(
@@ -238,7 +248,11 @@ class ComposerElement extends Component {
         this.#unsure = { text: "", id: "" };
         session.created();
         session.dispatchEvent(new Event("sent"));
-        if (this.isConnected && !question) route.go({ session: session.id });
+        if (!this.isConnected || question) return;
+        // What has been typed since then moves with the session to its address.
+        sessionStorage.removeItem(this.#key);
+        route.go({ session: session.id });
+        this.#type(this.#box.value);
       },
       (error) => {
         toast(causeOf(error));

@@ -64,7 +64,7 @@ class NoteElement extends Component {
     const { session, message, open } = this.props;
     const sender = session.state.get("runs", message.from);
     const name = message.from ? (sender?.title ?? "Leader") : message.keeps ? "Summary of earlier turns" : "Note";
-    const point = message.from ? message.text.replace(/^.*\n(Summary: )?/, "") : message.text;
+    const point = /^Summary: (.*)/m.exec(message.text)?.[1] ?? message.text.replace(/^Message from .*\n/, "");
     return Fold({
       class: "line",
       open,

@@ -25,7 +25,7 @@ export function meters(session) {
 
 /** @param {Session} session */
 function context({ state }) {
-  const recent = state.of("runs", "", 5).flatMap((run) => state.of("messages", run.id, 20));
+  const recent = state.of("runs", "", 5).flatMap((run) => state.of("messages", run.id, 1100));
   const reply = recent.findLast((message) => message.tokens);
   if (!reply?.tokens) return null;
   const [used, size] = [reply.tokens.input + reply.tokens.output, reply.context_window];

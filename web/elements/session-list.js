@@ -113,7 +113,6 @@ class SessionListElement extends Component {
           required: true,
           defaultValue: title,
           autocomplete: "off",
-          onfocus: (/** @type {any} */ event) => event.target.select(),
         }),
         h(
           "div.actions",

@@ -1,4 +1,4 @@
-import { layOut, sourcesOf } from "../data/layout.js";
+import { laneThrough, layOut, MARGIN, sourcesOf } from "../data/layout.js";
 import { href } from "../data/route.js";
 import { Component, define } from "../lib/component.js";
 import { h } from "../lib/dom.js";
@@ -37,9 +37,9 @@ class TaskGraphElement extends Component {
       .filter((band) => band.wraps)
       .map(({ y, height }) =>
         h("rect", {
-          x: 12 - BAND_PADDING,
+          x: MARGIN - BAND_PADDING,
           y: y - BAND_PADDING,
-          width: width - 24 + 2 * BAND_PADDING,
+          width: width - 2 * MARGIN + 2 * BAND_PADDING,
           height: height + 2 * BAND_PADDING,
           rx: 8,
         }),
@@ -90,7 +90,7 @@ class TaskGraphElement extends Component {
         onblur: point(""),
       },
       statusIcon(state),
-      h("b.clip", null, scale.name === "dense" && width < 110 ? (run.task_id ?? title) : title),
+      h("b.clip", null, scale.name === "dense" ? (run.task_id ?? title) : title),
       scale.name === "full" && h("span.clip", null, run.role && `${sentence(run.role)} · `, sentence(state)),
     );
   }
@@ -113,10 +113,16 @@ function edges({ boxes, bands, scale }, width, focus) {
           ? [width / 2, upper.y + upper.height + BAND_PADDING]
           : [from.x + from.width / 2, from.y + scale.height];
       const [x2, y2] = lower.wraps && !traced ? [width / 2, lower.y - BAND_PADDING] : [to.x + to.width / 2, to.y];
-      // Straight down, and across only in the gap above its end.
-      const turn = Math.max(y1, y2 - scale.drop);
-      const middle = (turn + y2) / 2;
-      paths.set(`M${x1} ${y1}V${turn}C${x1} ${middle} ${x2} ${middle} ${x2} ${y2}`, traced);
+      let [x, y, path] = [x1, y1, `M${x1} ${y1}`];
+      const stops = bands.slice(from.layer + 1, to.layer).map((band) => [laneThrough(band, (x1 + x2) / 2), band.y]);
+      // Straight down past each stage, and across only in the gaps between them.
+      for (const [nextX, nextY] of [...stops, [x2, y2]]) {
+        const turn = Math.max(y, nextY - scale.drop);
+        const middle = (turn + nextY) / 2;
+        path += `V${turn}C${x} ${middle} ${nextX} ${middle} ${nextX} ${nextY}`;
+        [x, y] = [nextX, nextY];
+      }
+      paths.set(path, traced);
     }
   }
   return [...paths].map(([d, traced]) => h("path", { d, class: traced && "traced" }));

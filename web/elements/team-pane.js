@@ -82,6 +82,7 @@ class TeamPaneElement extends Component {
     const state = stateOf(session.state, run);
     const call = session.state.of("tool_calls", run.id, 8).find(isOpen);
     const tokens = session.state.get("usage", run.id)?.tokens;
+    const withTeam = !run.parent && session.state.of("runs", run.id, 1).length > 0;
     const activity = state === "running" ? (call?.name ?? "thinking") : sentence(state).toLowerCase();
     return h(
       "li",
@@ -92,7 +93,11 @@ class TeamPaneElement extends Component {
         statusIcon(state),
         h("span", null, sentence(run.role ?? "leader")),
         h("span.faint.clip.grow", null, run.task_id),
-        h("span.faint.figure", null, hasEnded(run) && tokens ? `${count(tokens)} tokens` : activity),
+        h(
+          "span.faint.figure",
+          null,
+          hasEnded(run) && tokens ? `${count(tokens)} tokens${withTeam ? " in all" : ""}` : activity,
+        ),
       ),
     );
   }

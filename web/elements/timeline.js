@@ -1,4 +1,5 @@
 import { at, get } from "../data/api.js";
+import { timeScale } from "../data/time-scale.js";
 import { Component, define } from "../lib/component.js";
 import { changed, h } from "../lib/dom.js";
 import { duration, plural, sentence } from "../lib/format.js";
@@ -67,9 +68,9 @@ class TimelineElement extends Component {
   #chart({ spans: all, truncated, now }) {
     const { state } = this.props.session;
     const spans = all.slice(-MOST_ROWS).map((span) => ({ ...span, length: (span.end ?? now) - span.start }));
-    const { start } = spans[0];
-    const whole = Math.max(0.001, ...spans.map((span) => span.start + span.length - start));
-    const percent = (/** @type {number} */ seconds) => `${(100 * seconds) / whole}%`;
+    const { whole, shortened, place } = timeScale(
+      spans.map(({ kind, start, length }) => ({ start, end: start + length, works: kind !== "wait" })),
+    );
     const row = (/** @type {typeof spans[number]} */ span) => {
       const call = span.kind === "tool" && state.get("tool_calls", span.id);
       const troubled = ["failed", "denied", "unknown"].includes(span.status);
@@ -88,7 +89,7 @@ class TimelineElement extends Component {
           null,
           h("i", {
             class: troubled ? "failed" : span.kind,
-            style: { left: percent(span.start - start), width: percent(span.length) },
+            style: { left: `${100 * place(span.start)}%`, right: `${100 - 100 * place(span.start + span.length)}%` },
           }),
         ),
         h("span.faint.figure", null, span.end === null ? "…" : duration(span.length * 1000)),
@@ -113,7 +114,8 @@ class TimelineElement extends Component {
         h(
           "span.ticks",
           null,
-          [0, 0.5, 1].map((part) => h("span", null, part ? duration(part * whole * 1000) : "0")),
+          h("span", null, "0"),
+          h("span", null, duration(whole * 1000), shortened && ", idle time shortened"),
         ),
       ),
       groups.map(([id, own]) =>

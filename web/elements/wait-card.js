@@ -68,7 +68,7 @@ class WaitElement extends Component {
       // Enter in the field presses the first button, and a reason goes with a denial.
       h("input.grow", {
         name: "reason",
-        placeholder: "Reason, if you refuse",
+        placeholder: "Why not? (optional)",
         "aria-label": "Reason",
         autocomplete: "off",
       }),
@@ -94,7 +94,11 @@ class WaitElement extends Component {
       { onsubmit: submitted(({ answer }) => this.#answer({ answer })) },
       wait.choices.map(choice),
       besideComposer
-        ? h("span.faint", null, wait.choices.length ? "or type your own below" : "Type your answer below.")
+        ? h(
+            "span.faint",
+            null,
+            wait.choices.length ? "or type your own in the box below" : "Type your answer in the box below.",
+          )
         : [
             h("input.grow", {
               name: "answer",

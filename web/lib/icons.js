@@ -8,6 +8,7 @@ const PATHS = {
   close: "m4 4 8 8m0-8-8 8",
   search: "M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9Zm3.3 7.8 3.2 3.2",
   inbox: "M2 9h3.5l1 2h3l1-2H14M2 9l1.7-6h8.6L14 9v4H2Z",
+  flask: "M5.5 2.5h5m-4 0v4l-3.3 5.5a1 1 0 0 0 .9 1.5h7.8a1 1 0 0 0 .9-1.5L9.5 6.5v-4M4.5 10h7",
   chart: "M3 13V9m5 4V3m5 10V6.5",
   menu: "M2.5 4h11m-11 4h11m-11 4h11",
   panel: "M2 3h12v10H2Zm8 0v10",

@@ -18,6 +18,7 @@ export function openDialog(title, content) {
   dialog.onclose = () => dialog.remove();
   render(dialog, [h("h2", null, title), content(close), iconButton("close", "Close", close)]);
   dialog.showModal();
+  dialog.querySelector("input")?.select();
 }
 
 /** @param {unknown} error */
