@@ -10,11 +10,12 @@ from quart_trio.wrappers import TrioResponse
 
 from appliance.control import protocol
 from appliance.control.operations import OPERATIONS, Operation, create_run
-from appliance.control.protocol import ABOUT, ACP, API, MAX_BODY_BYTES, TOKEN_HEADER, About
+from appliance.control.protocol import ABOUT, ACP, API, MAX_BODY_BYTES, TOKEN_HEADER
 from appliance.control.validation import parse
 from appliance.domain.codec import from_json
 from appliance.domain.errors import InvalidRequest, Unavailable
 from appliance.server import openapi
+from appliance.server.acp.connections import Connections
 from appliance.server.acp.over_http import HttpAcp
 from appliance.server.acp.over_websocket import serve_socket
 from appliance.server.artifacts import download
@@ -60,8 +61,7 @@ def create_app(serving: Serving, guard: Guard, problems: Problems | None) -> Qua
 
     @app.get(ABOUT)
     async def describe() -> Response:
-        about = serving.about
-        return json_response(about if g.grant.identity.operator else About(about.version, 0, None, (), None))
+        return json_response(serving.about_for(g.grant.identity))
 
     @app.get(protocol.OPENAPI)
     async def specification() -> Response:
@@ -111,7 +111,8 @@ def _protect(app: QuartTrio, guard: Guard) -> None:
 
 
 def _route_acp(app: QuartTrio, serving: Serving) -> None:
-    acp = HttpAcp(serving)
+    connections = Connections(serving.control.setup.store, serving.settings.connection_seconds)
+    acp = HttpAcp(serving, connections)
     verbs = {"GET": acp.get, "HEAD": acp.get, "POST": acp.post, "DELETE": acp.delete}
 
     @app.route(ACP, methods=list(verbs))
@@ -120,7 +121,7 @@ def _route_acp(app: QuartTrio, serving: Serving) -> None:
 
     @app.websocket(ACP)
     async def over_websocket() -> None:
-        await serve_socket(serving, g.grant, websocket)
+        await serve_socket(serving, connections, g.grant, websocket)
 
 
 def _route(app: QuartTrio, operation: Operation[Any], serving: Serving) -> None:
