@@ -92,7 +92,7 @@ def _outline(stretch: rewinds.Stretch, checkpoint: str) -> Rewind:
 
 
 def _why_kept(call: dict[str, Any]) -> str | None:
-    if call.get("effect") in (None, Effect.READ):
+    if call.get("effect") in (None, Effect.READ) or call.get("internal"):
         return None
     if call.get("git"):
         return "the repository's own history is never rewound"

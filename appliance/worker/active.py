@@ -54,8 +54,7 @@ class ActiveRun:
             self.budget = run.raised.over(budget) if run.raised else budget
         self.kit = equipment.kit(self.terms, run.roles, self.permission)
         if strategy:
-            instructions = f"{self.kit.instructions}\n\n{strategy}"
-            self.kit = attrs.evolve(self.kit, instructions=instructions, size=self.kit.size + size_of(strategy))
+            self.instruct(strategy)
         self.repairs = run.repairs
         self.context = RunContext(
             identity,
@@ -68,6 +67,10 @@ class ActiveRun:
             functools.partial(setup.folders.path, session),
         )
         self.cell_running = False
+
+    def instruct(self, more: str) -> None:
+        instructions = f"{self.kit.instructions}\n\n{more}"
+        self.kit = attrs.evolve(self.kit, instructions=instructions, size=self.kit.size + size_of(more))
 
     async def desk(self, tool: Tool | None) -> Desk:
         return await self.equipment.workshop.desk(self.lease.run, self.lease.session, self.permission, tool)

@@ -24,6 +24,8 @@ class AgentLoop:
     def __init__(self, run: ActiveRun) -> None:
         self._run = run
         self._conversation = run.conversation
+        if run.kit.has_workspace:
+            run.instruct(workspace.whereabouts(run))
         self._conversation.messages[0] = Message("system", run.kit.instructions)
         self._attempts = Attempts(run)
         self._room = compaction.room_for_prompt(self._attempts.models[0])
@@ -69,7 +71,7 @@ class AgentLoop:
                 run.lease.stage(conversation.add_note(again))
             if run.kit.has_workspace:
                 note = await workspace.orientation(run)
-                if not any(message.text == note for message in conversation.messages):
+                if note and not any(message.text == note for message in conversation.messages):
                     run.lease.stage(conversation.add_note(note, lasting=True))
             if run.kit.has_memory and (stop := await memory_prompt.show_core(run)):
                 return stop

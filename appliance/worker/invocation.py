@@ -33,7 +33,7 @@ async def invoke(run: ActiveRun, allowed: Allowed) -> Receipt:
     except Exception as error:
         problem = report(run, allowed, error)
         if allowed.conduct.effect is not Effect.READ and _leaves_doubt(error):
-            return unknown_receipt(f"It raised {problem}")
+            return unknown_receipt(f"It raised {problem.rstrip('. ')}.")
         return Receipt(ActionStatus.FAILED, problem, ms_since(started))
     is_json = not (value is None or isinstance(value, str | bytes))
     return Receipt(ActionStatus.SUCCEEDED, output, ms_since(started), tuple(desk.images) if desk else (), is_json)

@@ -33,6 +33,8 @@ async def execute(run: ActiveRun, allowed: Allowed) -> Stop | None:
     def act(tx: Transaction, row: RunRow) -> None:
         nonlocal receipt
         intent = {"status": ActionStatus.RUNNING, "effect": Effect.TRANSACTION, "permission": allowed.evaluation}
+        # It writes to the journal and nowhere else, so a rewind leaves nothing of it behind.
+        intent["internal"] = True
         tx.emit(row, Event(Kind.TOOL_CALL_STARTED, turn, {"tool_calls": {action.id: intent}}))
         try:
             receipt = Receipt(ActionStatus.SUCCEEDED, _operation(run, allowed)(tx, row), 0)

@@ -20,16 +20,21 @@ from appliance.worker.active import ActiveRun
 _CHUNK = 1024 * 1024
 
 
+def whereabouts(run: ActiveRun) -> str:
+    """For the instructions, since it holds for the whole conversation."""
+    scopes = None if run.permission is Permission.READ else run.lease.run.scopes
+    limit = "" if scopes is None else f" You may change only: {', '.join(scopes) or 'nothing'}."
+    return f"Your workspace is {run.context.workspace}.{limit}"
+
+
 async def orientation(run: ActiveRun) -> str:
-    desk, scopes = await run.desk(None), run.lease.run.scopes
-    note = f"Your workspace is {desk.access.workspace}."
-    if run.permission is Permission.READ:
-        note += " This request may only read: nothing can be changed, and no command can be run."
-    elif scopes is not None:
-        note += f" You may change only: {', '.join(scopes) or 'nothing'}."
-    if instructions := await trio.to_thread.run_sync(desk.files.read_instructions):
-        note += f" Its AGENTS.md says:\n\n{instructions}"
-    return note
+    """For a note, since it may differ from one request to the next. Empty if there is nothing to say."""
+    notes = []
+    if run.permission is Permission.READ and not run.lease.run.parent:
+        notes.append("This request may only read: nothing can be changed, and no command can be run.")
+    if instructions := await trio.to_thread.run_sync((await run.desk(None)).files.read_instructions):
+        notes.append(f"The workspace's AGENTS.md says:\n\n{instructions}")
+    return " ".join(notes)
 
 
 async def read_unread(run: ActiveRun) -> None:
