@@ -30,12 +30,16 @@ class _LogFormatter(logging.Formatter):
         return visible(super().format(record))
 
 
-def run_to_exit(command: Callable[[], Awaitable[Exit]], log_level: int) -> NoReturn:
+def run_to_exit(
+    command: Callable[[], Awaitable[Exit]],
+    log_level: int,
+    run: Callable[[Callable[[], Awaitable[Exit]]], Exit] = trio.run,
+) -> NoReturn:
     """Run a command. What the user can put right is one message, never a traceback."""
     _prepare(log_level)
     code: int = Exit.REFUSED
     try:
-        code = trio.run(command)
+        code = run(command)
     except* ApplianceError as errors:
         error = _first(errors)
         note(f"Error: {error}")

@@ -9,10 +9,12 @@ from pathlib import Path
 # To need another program, add it here and call the `require_program` fixture with its name.
 DEBIAN_PACKAGES = {
     "bwrap": "bubblewrap",
+    "chromium": "chromium",
     "initdb": "postgresql",
     "nginx": "nginx",
     "openssl": "openssl",
     "pgbouncer": "pgbouncer",
+    "tmux": "tmux",
 }
 
 

@@ -1,0 +1,39 @@
+"""`tui`: finds the appliance and the workspace, and hands the terminal to the screen."""
+
+import os
+import shlex
+from typing import Any
+
+from appliance.cli.autostart import open_appliance
+from appliance.cli.configuration import load_configuration
+from appliance.cli.connecting import Need, connect
+from appliance.cli.exits import Exit
+from appliance.cli.http_client import HttpClient
+from appliance.cli.process import until_signal
+from appliance.cli.text import note
+from appliance.cli.workspaces import Place, choose_workspace
+from appliance.domain.errors import ApplianceError, ConfigurationError
+from appliance.tui.app import Tui
+from appliance.tui.desk import Desk
+from appliance.tui.loops import on_asyncio, open_bridge
+from appliance.ui import ConnectionStatus
+
+
+async def tui(flags: dict[str, Any], session_id: str | None, folder: str | None, *, home: bool) -> Exit:
+    config, place = load_configuration(flags, os.environ), Place(folder, home)
+    # Textual reads the first and draws on the second.
+    if not (os.isatty(0) and os.isatty(2)):
+        raise ConfigurationError("`tui` needs a terminal (over SSH: ssh -t). In a script, use `run`.")
+    async with open_appliance(config) as client, open_bridge() as on_trio:
+        async with connect(config, Need.RECORDS) as records:
+            workspace = await choose_workspace(records, config, place, None)
+            model = (await records.about()).model if isinstance(records, HttpClient) else None
+        desk = Desk(client, on_trio, workspace, model, await client.follow(session_id) if session_id else None)
+        app = Tui(desk)
+        received = await until_signal(lambda: on_asyncio(app.run_async()))
+        if client.connection.status is ConnectionStatus.CLOSED:
+            raise ApplianceError(client.connection.cause)
+    if desk.view:
+        going_on = "The run goes on. " if desk.view.session.get("active_run") else ""
+        note(f"{going_on}To return to the session, add --session {shlex.quote(desk.view.id)}")
+    return Exit(128 + received) if received else Exit.FAILED if app.return_code else Exit.OK
