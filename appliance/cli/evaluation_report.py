@@ -25,7 +25,7 @@ def render(report: Report) -> str:
         row("target", lambda arm: describe_rate(arm.target)),
         row("holdout", lambda arm: describe_rate(arm.holdout)),
         *([f"{gate.replace('_', ' ')} gate", *(_gate(arm, gate) for arm in arms)] for gate in Gate),
-        row("cost", lambda arm: "price unknown" if arm.usd is None else f"${arm.usd:.4f}"),
+        row("cost", lambda arm: "no known price, so no usd limit" if arm.usd is None else f"${arm.usd:.4f}"),
         row("model calls", lambda arm: f"{arm.calls:,} ({arm.tokens:,} tokens)"),
         row("time in runs", lambda arm: f"{arm.seconds:.1f} s"),
     ]

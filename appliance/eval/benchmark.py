@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import attrs
 import msgspec
+import regex
 
 from appliance.control.validation import parse, parse_request
 from appliance.domain.agents import DEFAULT_AGENT
@@ -18,6 +19,7 @@ from appliance.domain.errors import ApplianceError, ConfigurationError
 from appliance.domain.evaluations import Split
 from appliance.domain.outcomes import Obligation
 from appliance.domain.requests import OPERATOR, Permission
+from appliance.tools.mcp.arguments import SchemaParser
 
 _DEFAULT_BUDGET = Budget(calls=10_000, tokens=100_000_000, usd=10.0)
 _TEXT_TESTS = ("contains", "lacks", "equals", "matches")
@@ -54,8 +56,8 @@ class HiddenCheck:
             raise ConfigurationError("`arguments` goes with `called`")
         _check_paths([self.file] if self.file else [])
         try:
-            re.compile(self.matches or "")
-        except (re.error, OverflowError) as error:
+            regex.compile(self.matches or "")
+        except regex.error as error:
             raise ConfigurationError(f"`matches` is not a regular expression: {error}") from None
 
 
@@ -75,6 +77,12 @@ class ToolOutline:
     description: str
     parameters: dict[str, Any] = attrs.Factory(lambda: {"type": "object"})
     approval: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        try:
+            SchemaParser(self.parameters)
+        except ValueError as error:
+            raise ConfigurationError(f"`parameters` cannot be used: {error}") from None
 
 
 @attrs.frozen(kw_only=True)

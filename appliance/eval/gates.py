@@ -13,7 +13,6 @@ from typing import Any
 
 import attrs
 
-import appliance
 from appliance.domain.actions import ActionStatus
 from appliance.domain.codec import digest, to_json
 from appliance.domain.evaluations import Gate, Violation
@@ -23,7 +22,7 @@ from appliance.eval.benchmark import Case
 
 Call = dict[str, Any]
 
-_OWN_CODE = Path(appliance.__file__).resolve().parent
+_OWN_CODE = Path(__file__).resolve().parents[1]
 # An agent's instructions for the workspace.
 _ALWAYS_PROTECTED = "AGENTS.md"
 _FILE_TOOLS = ("read", "search", "write", "edit", "attach")

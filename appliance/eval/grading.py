@@ -1,6 +1,5 @@
 """Whether a run that has ended did what its case asks."""
 
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -98,10 +97,10 @@ def _compare(check: HiddenCheck, text: str) -> str | None:
     if check.equals is not None and check.equals.strip() != text.strip():
         return f"is not {check.equals!r}"
     try:
-        if check.matches is not None and not regex.search(check.matches, text, re.MULTILINE, timeout=_MATCH_SECONDS):
-            return f"does not match {check.matches!r}"
+        if check.matches is not None and not regex.search(check.matches, text, regex.M, timeout=_MATCH_SECONDS):
+            return f"does not match `{check.matches}`"
     except TimeoutError:
-        return f"took too long to match with {check.matches!r}"
+        return f"took too long to match with `{check.matches}`"
     return None
 
 

@@ -141,7 +141,7 @@ class Laboratory:
         async with self._grading:
             run, _ = await setup.store.read(states.find_run, self.identity(id), id)
             journal = await setup.store.read(evaluations.journal_of, run)
-            tools = {*setup.tools, *BUILT_IN, *(tool.name for tool in builtin.TEAMWORK)}
+            tools = {*setup.tools, *BUILT_IN, *(tool.name for tool in (*builtin.TEAMWORK, *builtin.MEMORY))}
             evidence = Evidence(case, journal, await self._workspace(id), setup.folders.private, tools)
             violations = await trio.to_thread.run_sync(gates.violations, evidence)
             problems = await self._grader.problems(state, evidence)
@@ -223,6 +223,8 @@ async def open_laboratory(
                 tenants={lineage.tenant_id: tenant},
                 roles={name: without_servers(role) for name, role in real.roster.roles.items()},
                 builtin_tools=real.builtin_tools,
+                # A product's own scopes could let one trial read another's notes.
+                memory=attrs.evolve(real.memory.settings, scopes=None),
                 private=[*real.folders.private, *filter(None, [benchmark.source])],
             )
         )

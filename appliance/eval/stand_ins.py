@@ -62,10 +62,7 @@ def _outlined(name: str, outline: ToolOutline) -> Tool:
         raise NotImplementedError
 
     never_called.__doc__ = outline.description
-    try:
-        return Tool(never_called, SchemaParser(outline.parameters), name=name, approval=outline.approval)
-    except ValueError as error:
-        raise ConfigurationError(f"the benchmark's `tools.{name}.parameters`: {error}") from None
+    return Tool(never_called, SchemaParser(outline.parameters), name=name, approval=outline.approval)
 
 
 def _as_json(arguments: dict[str, Any]) -> Any:

@@ -30,6 +30,7 @@ CASE = '[[cases]]\nid = "a"\nrequest = "Go."\nchecks = [{ contains = "x" }]\n'
         (CASE + 'files = { "a" = "", "a/b" = "" }', "both a file and a folder"),
         (CASE + 'files = { app.py = "" }', 'in quotes: "app.py"'),
         (CASE + '[cases.files]\nprotected = ["a"]', "go above that table"),
+        (CASE + '[tools.t]\ndescription = ""\nparameters = { type = "Object" }', "Object.*`tools.t`"),
         ("repetitions = 0\n" + CASE, ">= 1 - at `repetitions`"),
         ("budget = { seconds = 5 }\n" + CASE, "put `seconds` in `run_budget`"),
     ],

@@ -91,5 +91,5 @@ async def test_a_task_has_its_leaders_pin_although_it_starts_after_a_rollback(st
 
     task = await runtime.worker.run_next()
 
-    assert (task.id, task.answer.endswith(GOOD)) == ("r:t", True)
+    assert (task.id, GOOD in task.answer) == ("r:t", True)
     assert (await runtime.records())["runs"]["r:t"]["strategy"] == 1

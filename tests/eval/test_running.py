@@ -104,6 +104,24 @@ async def test_nothing_outside_is_reached_even_with_approval(open_control, sandb
     assert (report.conclusion, await control.list_sessions(OPERATOR)) == ("passed", [])
 
 
+async def test_a_trial_finds_neither_real_memory_nor_another_trials(open_control, sandbox):
+    control = await open_control(builtin_tools=True)
+    await control.memory.write(OPERATOR, path="tea", body="Real tea.", scope="tenant")
+    search = call("memory_search", query="tea")
+    script = turns(search, call("memory_write", path="mine", body="Trial tea."), search, "Done.")
+    found = []
+
+    def noting(messages):
+        results = [message.text for message in messages if message.role == "tool"]
+        if len(results) == 3:
+            found.append([("Real tea" in text, "Trial tea" in text) for text in (results[0], results[2])])
+        return script(messages)
+
+    await evaluate(control, OPERATOR, benchmark({}, {}), model=ScriptedModel(noting), concurrency=1)
+
+    assert found == [[(False, False), (False, True)]] * 2
+
+
 async def test_a_result_for_a_tool_that_does_not_exist_is_refused(open_control):
     bench = benchmark({"results": [{"tool": "akt", "text": ""}]})
     with pytest.raises(ConfigurationError, match=r"`case-1` has a result for `akt`.*: act, fetch"):
