@@ -101,8 +101,8 @@ class Shortfall:
 
     def describe(self, whose: str | None = None) -> str:
         whose = whose or ("The tenant's daily budget" if self.daily else "The run's budget")
-        figures = f"{self.used:.10g} of {self.allowed:.10g} used, and going on needs {self.needed:.10g}"
-        return f"{whose} for {self.limit} is exhausted: {figures}."
+        figures = f"{self.used:.10g} of {self.allowed:.10g} used, and the next step may take it to {self.needed:.10g}"
+        return f"{whose} for {self.limit} has no room left: {figures}."
 
 
 def time_shortfall(budget: Budget, seconds: float) -> Shortfall | None:

@@ -112,8 +112,8 @@ def check_answer(wait: Wait, answer: Answer) -> None:
     if fields[0] not in given or not set(given) <= set(fields):
         optional = f" (and optionally {', '.join(fields[1:])})" if fields[1:] else ""
         raise InvalidRequest(
-            f"this is a wait for {wait.kind}: answer it with `{fields[0]}`{optional},"
-            f" not with {', '.join(given) or 'nothing'}"
+            f"this is a wait for {wait.kind}: answer it with `{fields[0]}`{optional}"
+            + (f", not with {', '.join(given)}" if given else "")
         )
     if answer.remember and answer.decision != "approve":
         raise InvalidRequest("`remember` goes only with the decision `approve`")
@@ -123,7 +123,7 @@ def check_answer(wait: Wait, answer: Answer) -> None:
         check_text("answer", answer.answer)
     if answer.reason and not answer.reason.isspace():
         check_text("reason", answer.reason)
-    if answer.budget and (short := wait.shortfall) and answer.budget.limits().get(short.limit, -1) < short.needed:
+    if answer.budget and (short := wait.shortfall) and answer.budget.limits().get(short.limit, -1) <= short.allowed:
         raise InvalidRequest(
             f"to go on, budget.{short.limit} must be at least {short.needed:.10g}: it is the new total,"
             f" and {short.used:.10g} is used"

@@ -91,6 +91,8 @@ def check_git_arguments(args: Sequence[str]) -> GitAccess:
     if any("\0" in word for word in args):
         raise ToolError("An argument holds a NUL character. Remove it.")
     words = list(itertools.dropwhile(_HARMLESS_GLOBALS.__contains__, args))
+    while words[:1] == ["-c"] and words[1:2] and words[1].startswith(("user.name=", "user.email=")):
+        del words[:2]
     if not words or words[0] == "git":
         raise ToolError('Give the arguments that follow `git`, such as ["status", "--short"].')
     if words == ["--version"]:

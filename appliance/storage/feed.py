@@ -90,7 +90,10 @@ class Draft:
 
     def _frame(self, offset: int, text: str) -> Frame:
         run = self._run
-        source = {"tool_call": self._action_id} if self._action_id else {"attempt": run.usage.calls + 1}
+        # A call's output goes by the attempt that made the call, which is over.
+        source: dict[str, object] = {"attempt": run.usage.calls + (self._action_id is None)}
+        if self._action_id:
+            source["tool_call"] = self._action_id
         return live_frame(DRAFT, run.session_id, run.id, **source, offset=offset, text=text)
 
 

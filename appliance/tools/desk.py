@@ -31,6 +31,8 @@ class Desk:
     kernel_owner: Hashable
     # An earlier cell of this conversation may have left variables.
     used_python: bool = False
+    # The caller is a cell, and not the model.
+    for_code: bool = False
     show: Callable[[str], None] = lambda text: None
     host: "Host | None" = None
 

@@ -1,5 +1,6 @@
 """A tool's signature is both its parser and the schema that the model sees."""
 
+import contextlib
 import copy
 import functools
 import inspect
@@ -47,8 +48,23 @@ class Signature:
         self.schema.pop("title", None)
 
     def parse(self, arguments: object) -> dict[str, Any]:
+        try:
+            return self._parse(arguments)
+        except msgspec.ValidationError as error:
+            # Models send null for an optional argument that they mean to leave out.
+            with contextlib.suppress(msgspec.ValidationError):
+                return self._parse(_without_nulls(arguments))
+            raise error from None
+
+    def _parse(self, arguments: object) -> dict[str, Any]:
         # A copy, so that a tool which changes its arguments does not change the history.
         return msgspec.structs.asdict(self._decode(msgspec.json.encode(arguments)))
+
+
+def _without_nulls(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def schema_of(kind: Any) -> dict[str, Any]:

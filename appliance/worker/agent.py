@@ -141,11 +141,13 @@ class AgentLoop:
     def _size(self, model: Model, more: int = 0) -> Size:
         size, kit_size = self._conversation.size + more, self._run.kit.size
         whole = size + kit_size
+        # Instructions and schemas are ordinary text, which is never near a token a byte.
+        kit_tokens = kit_size * 2 // 5
         counted = self._conversation.counted
         if counted is None or counted.model != model.profile.name:
-            return Size(whole, whole // BYTES_PER_TOKEN)
+            return Size(size + kit_tokens, whole // BYTES_PER_TOKEN)
         tokens, new = counted.tokens, size - counted.size
-        worst = tokens + new + (kit_size if kit_size != counted.kit_size else 0)
+        worst = tokens + new + (kit_tokens if kit_size != counted.kit_size else 0)
         # A provider that leaves cached tokens out of its count must not hide a full window.
         return Size(worst, max(tokens + new // BYTES_PER_TOKEN, whole // 5))
 

@@ -43,7 +43,7 @@ def message(to: str, text: str) -> None:
 
 
 @tool(effect="read")
-def verdict(verdict: Verdict, evidence: str, suggestions: str | list[str] = "") -> None:
+def verdict(verdict: Verdict, evidence: str | list[str], suggestions: str | list[str] = "") -> None:
     """End your review: `pass`, `fail` (say in `suggestions` what to change), or `blocked` if you cannot judge."""
 
 

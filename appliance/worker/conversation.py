@@ -29,6 +29,7 @@ from appliance.storage.rows import RunRow
 _FRAMING = 8
 # Providers scale an image down to about 1,600 tokens.
 IMAGE_SIZE = 5000
+_CUT_SHORT = Message("assistant", "(This request was cancelled or failed here. I will not go on with it unless asked.)")
 _TOO_DEEP = "(nested too deeply)"
 
 
@@ -223,6 +224,9 @@ class Conversation:
         self._append(id, run, turn, Message("assistant", text, calls, reasoning), *map(self._result, actions))
 
     def _append(self, id: str, run: int, turn: int, *messages: Message) -> None:
+        if self._left_hanging(run):
+            # Or the model would take the next request for an addition to one that the user called off.
+            self._append("", self.passages[-1].run, self.passages[-1].turn, _CUT_SHORT)
         size = sum([size_of(message.text) + IMAGE_SIZE * len(message.images) for message in messages])
         if (first := messages[0]).calls or first.reasoning:
             size += size_of(to_json((first.calls, first.reasoning)))
@@ -230,6 +234,10 @@ class Conversation:
         self.messages += messages
         self.size += size
         self.final_reply = None
+
+    def _left_hanging(self, run: int) -> bool:
+        """Whether the conversation ends with another run's request or results, which got no reply."""
+        return bool(self.passages) and self.passages[-1].run != run and self.messages[-1].role in ("user", "tool")
 
     def _result(self, action: Action) -> Message:
         failed = action.status is not ActionStatus.SUCCEEDED

@@ -71,6 +71,7 @@ async def evaluate(run: ActiveRun, action: Action, tailored: Tool | None = None)
     if tool.conduct:
         try:
             desk = await run.desk(tool)
+            desk.for_code = bool(action.cell)
             conduct = tool.conduct(desk, arguments)
         except (ToolError, OSError) as error:
             return _invalid(str(error))

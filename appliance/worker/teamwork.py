@@ -81,11 +81,14 @@ def _operation(run: ActiveRun, allowed: Allowed) -> Operation:
         return functools.partial(teams.manage, **arguments)
     if allowed.tool is builtin.message:
         return functools.partial(mail.send, **arguments)
-    suggestions = arguments["suggestions"]
-    text = suggestions if isinstance(suggestions, str) else "\n".join(suggestions)
+    evidence, suggestions = (_as_text(arguments[name]) for name in ("evidence", "suggestions"))
     return functools.partial(
-        teams.give_verdict, verdict=arguments["verdict"], evidence=arguments["evidence"], suggestions=text
+        teams.give_verdict, verdict=arguments["verdict"], evidence=evidence, suggestions=suggestions
     )
+
+
+def _as_text(lines: str | list[str]) -> str:
+    return lines if isinstance(lines, str) else "\n".join(lines)
 
 
 def _assign(run: ActiveRun, task: Task) -> Assignment:

@@ -15,6 +15,7 @@ from appliance.tools.desk import Desk
 if TYPE_CHECKING:
     from appliance.sandbox.files import Written
 
+_MOST_FOR_CODE = 1_000_000
 _READS = Conduct(Effect.READ)
 
 
@@ -29,6 +30,8 @@ def read(ctx: ToolContext, path: str, offset: int = 1, limit: int = 2000) -> str
     Each line comes after its number, which is not part of the file. A folder gives its listing (start
     with "."), and a PNG, JPEG, GIF or WebP image is shown to you.
     """
+    if ctx.desk.for_code:
+        return _plain_text(ctx.desk, path)
     page = ctx.desk.files.read(path, offset, limit)
     if image := page.image:
         sha256, size = ctx.desk.blobs.put(io.BytesIO(image.data))
@@ -92,6 +95,16 @@ def keep_artifact(desk: Desk, tenant_id: str, run_id: str, path: str) -> Artifac
     path = desk.files.resolve(path)
     desk.artifacts.append(Artifact(f"a-{digest(tenant_id, run_id, path, sha256)}", path, size, sha256))
     return desk.artifacts[-1]
+
+
+def _plain_text(desk: Desk, path: str) -> str:
+    """Code wants a file's content, and not a numbered page of it."""
+    if (desk.files.root / desk.files.resolve(path)).is_dir():
+        return desk.files.read(path).text
+    with desk.files.open_for_reading(path) as file:
+        if len(content := file.read(_MOST_FOR_CODE + 1)) > _MOST_FOR_CODE:
+            raise ToolError(f"{path} is too large to pass this way. Use open().")
+    return content.decode("utf-8-sig", "replace")
 
 
 def _wrote(desk: Desk, written: "Written") -> str:
