@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import attrs
+import pytest
 import trio_websocket
 
 from tests.server.harness import Api
@@ -74,6 +75,13 @@ async def open_socket(api: Api, path: str = ACP, **headers: str) -> AsyncIterato
         "127.0.0.1", api.http.base_url.port, path, use_ssl=False, extra_headers=extra, max_message_size=2**26
     ) as raw:
         yield Socket(raw)
+
+
+async def refused_handshake(api: Api, *path: str, **headers: str) -> int:
+    with pytest.raises(trio_websocket.ConnectionRejected) as refusal:
+        async with open_socket(api, *path, **headers):
+            pass
+    return refusal.value.status_code
 
 
 async def connect(api: Api, **params: Any) -> dict[str, str]:

@@ -1,22 +1,21 @@
 """Who is let in, and what each of them reaches."""
 
+import base64
 import hashlib
 import logging
 import re
 import ssl
-import subprocess
 from pathlib import Path
 
 import httpx2
 import pytest
-import trio
-from trio_websocket import ConnectionRejected
 
 from appliance import ConfigurationError, ToolContext, tool
 from appliance.control.operations import OPERATIONS, Caller
 from appliance.eval import ToolCall
 from appliance.server import hosting
-from tests.server.acp import ACP, connect, open_socket, open_stream, post, request, say
+from tests.server.acp import ACP, connect, open_socket, open_stream, post, refused_handshake, request, say
+from tests.server.certificates import make_certificate
 from tests.server.harness import TOKEN, error_of, in_turn, open_api
 
 ODD_NAME = 'résumé "1";\n報告.html'
@@ -70,13 +69,6 @@ async def fill(api):
     }
 
 
-async def refused_handshake(api, *path, **headers):
-    with pytest.raises(ConnectionRejected) as refusal:
-        async with open_socket(api, *path, **headers):
-            pass
-    return refusal.value.status_code
-
-
 async def test_no_route_answers_without_a_token(sqlite_database, apps):
     async with open_api(sqlite_database) as api:
         connection = await connect(api)
@@ -94,9 +86,9 @@ async def test_no_route_answers_without_a_token(sqlite_database, apps):
 async def test_a_stranger_reaches_nothing_by_any_route_or_method(sqlite_database, stranger):
     async with open_busy_api(sqlite_database) as api:
         mine, theirs = await api.issue(), await api.issue(*stranger)
-        tokens = await api.get("/tokens")
+        tokens, key = await api.get("/tokens"), await api.post("/keys", name="a")
         with api.using(mine):
-            ids = await fill(api) | {"token_id": tokens[0]["id"], "evaluation_id": "e"}
+            ids = await fill(api) | {"token_id": tokens[0]["id"], "evaluation_id": "e", "key_id": key["id"]}
             before = await api.get("/sessions/s"), await api.get("/rules")
         with api.using(theirs):
             connection = await connect(api)
@@ -112,14 +104,19 @@ async def test_a_stranger_reaches_nothing_by_any_route_or_method(sqlite_database
                     reserved = operation.caller is Caller.OPERATOR or name in ("runs.create", "sessions.create")
                     expected = "forbidden" if reserved else "not_found"
                     assert rest.json()["error"]["code"] == answer["error"]["data"]["code"] == expected, name
-            for path in ("/events?session=s", f"/artifacts/{ids['artifact_id']}"):
+            for path in ("/events?session=s", "/web/runs/r/timeline", f"/artifacts/{ids['artifact_id']}"):
                 assert error_of(await api.http.get(f"/api/v1{path}"))[0] == 404
+            for method, path in (("GET", "folders"), ("POST", "model"), ("POST", "demo")):
+                assert error_of(await api.http.request(method, f"/api/v1/web/{path}"))[0] == 403
             for method in ("load", "subscribe", "cancel", "prompt"):
                 params = say("Mine.") if method == "prompt" else {"sessionId": "s"}
                 assert (await post(api, connection, f"session/{method}", **params))["error"]["code"] == -32002
             for params in ({"cwd": "/"}, {"mcpServers": [{"name": "a", "command": "true"}]}):
                 assert (await post(api, connection, "session/new", **params))["error"]["code"] == -32003
+            artifact = await post(api, connection, "artifacts.read", artifact_id=ids["artifact_id"])
+            assert artifact["error"]["code"] == -32002
             assert (await api.get("/appliance"))["config"] is None
+            assert (await post(api, connection, "appliance.read"))["result"] == await api.get("/appliance")
         with api.using(mine):
             assert (await api.get("/sessions/s"), await api.get("/rules")) == before
         assert await api.get("/tokens") == tokens
@@ -137,6 +134,8 @@ async def test_an_artifact_is_a_verified_download_and_never_a_page(sqlite_databa
             r"""attachment; filename="[\w .]+"; filename\*=UTF-8''r%C3%A9\S+""", response.headers["content-disposition"]
         )
         assert (await api.http.head(path)).headers["content-length"] == str(len(response.content))
+        read = await post(api, await connect(api), "artifacts.read", artifact_id=path.rpartition("/")[2])
+        assert (read["result"]["path"], base64.b64decode(read["result"]["data"])) == (ODD_NAME, response.content)
         [blob] = api.control.setup.folders.homes_root.rglob(hashlib.sha256(response.content).hexdigest())
         blob.write_bytes(response.content.upper())
         assert "corrupt" in error_of(await api.http.get(path))[1]
@@ -224,13 +223,7 @@ async def test_a_websocket_is_checked_at_its_handshake(sqlite_database):
 
 
 async def test_tls_and_client_certificates(sqlite_database, tmp_path, require_program):
-    cert, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
-    command = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -addext subjectAltName=IP:127.0.0.1"
-    )
-    await trio.run_process(
-        [require_program("openssl"), *command.split(), "-out", cert, "-keyout", key], stderr=subprocess.DEVNULL
-    )
+    cert, key = make_certificate(require_program("openssl"), tmp_path / "own", "IP:127.0.0.1")
     context = ssl.create_default_context(cafile=cert)
     context.load_cert_chain(cert, key)
     async with open_api(sqlite_database, server={"tls_cert": cert, "tls_key": key, "tls_client_ca": cert}) as api:

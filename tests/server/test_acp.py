@@ -7,7 +7,18 @@ from appliance.control.protocol import MAX_BODY_BYTES
 from appliance.eval import ScriptedModel, ToolCall
 from appliance.models.model import Failure, ModelError
 from appliance.server.acp import over_websocket
-from tests.server.acp import ACP, CREDENTIALS, connect, open_socket, open_stream, post, request, say, until
+from tests.server.acp import (
+    ACP,
+    CREDENTIALS,
+    connect,
+    open_socket,
+    open_stream,
+    post,
+    refused_handshake,
+    request,
+    say,
+    until,
+)
 from tests.server.harness import error_of, in_turn, open_api
 
 SNAPSHOT = "session_runtime_state"
@@ -62,7 +73,7 @@ async def test_batches_are_answered_together_and_notifications_not_at_all(sqlite
 
 async def test_a_prompt_is_answered_after_all_of_its_updates(database, tmp_path, caplog):
     async with open_api(database, in_turn("Hello.")) as api, open_socket(api) as socket:
-        id = (await socket.call("session/new", cwd=str(tmp_path), mcpServers=[]))["sessionId"]
+        id = (await socket.call("session/new", cwd=str(tmp_path), mcpServers=[], additionalDirectories=[]))["sessionId"]
         result = await socket.call("session/prompt", **say("Hi.", id))
         assert (result["stopReason"], result["run"]["answer"]) == ("end_turn", "Hello.")
         [session] = await api.get("/sessions")
@@ -202,6 +213,21 @@ async def test_one_connection_works_across_servers(database):
         assert error_of(await other.http.get(ACP, headers=connection))[0] == 401
 
 
+async def test_a_socket_with_a_connections_credentials_shares_its_sessions_and_its_end(database):
+    async with open_api(database, in_turn()) as one, open_api(database) as other:
+        connection = await connect(one)
+        await post(one, connection, "session/new", sessionId="s")
+        async with open_socket(other, **connection) as socket, open_stream(one, connection) as frames:
+            await post(one, connection, "session/prompt", **say("Go."))
+            await socket.until(SNAPSHOT)
+            await socket.call("session/new", sessionId="second")
+            await socket.call("session/prompt", **say("Go.", "second"))
+            assert ("second", "task_completed") in [(each["session_id"], each["kind"]) for each in socket.updates]
+            assert [(await until(frames, SNAPSHOT))[-1]["session_id"] for _ in range(2)] == ["s", "second"]
+            await one.http.delete(ACP, headers=connection)
+            assert await socket.close_code() == 1008
+
+
 async def test_a_deleted_session_ends_only_its_own_subscriptions(sqlite_database):
     async with open_api(sqlite_database, in_turn()) as api, open_socket(api) as socket, open_socket(api) as editor:
         await api.run()
@@ -231,6 +257,7 @@ async def test_both_credentials_are_needed_on_every_verb_and_are_their_principal
                 refusal = error_of(await api.http.request(verb, ACP, json=request("ping"), headers=headers))
                 assert refusal[0] == 401
                 assert "`initialize`" in refusal[1]
+            assert not headers or await refused_handshake(api, **headers) == 401
         assert (await post(api, mine, "ping"))["result"] == {}
 
 

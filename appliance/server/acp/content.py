@@ -10,6 +10,12 @@ import msgspec
 from appliance.domain.errors import InvalidRequest
 from appliance.domain.requests import Attachment
 
+CAPABILITIES = {
+    "loadSession": True,
+    "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
+    "mcpCapabilities": {"http": True, "sse": False},
+}
+
 
 class _Block(msgspec.Struct, tag_field="type", rename="camel"):
     pass

@@ -10,11 +10,12 @@ import attrs
 import trio
 
 from appliance.control.operations import OPERATIONS, Nothing, create_run
+from appliance.control.protocol import ARTIFACTS
 from appliance.control.validation import parse
-from appliance.domain.errors import InvalidRequest, NotFound
-from appliance.domain.requests import Identity, is_id
+from appliance.domain.errors import InvalidRequest, NotFound, TooLarge
+from appliance.domain.requests import MAX_ATTACHED_BYTES, Identity, is_id
 from appliance.domain.runs import ENDED, RunState, Status
-from appliance.server.acp.content import request_from, servers_from
+from appliance.server.acp.content import CAPABILITIES, request_from, servers_from
 from appliance.server.acp.rpc import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from appliance.server.serving import Serving
 from appliance.server.watcher import Watch
@@ -22,11 +23,6 @@ from appliance.storage import states
 from appliance.storage.rows import SessionRow
 
 INITIALIZE = "initialize"
-_CAPABILITIES = {
-    "loadSession": True,
-    "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-    "mcpCapabilities": {"http": True, "sse": False},
-}
 
 
 class Subscriptions(Protocol):
@@ -48,6 +44,11 @@ class Options:
 
 
 @attrs.frozen
+class _ArtifactId:
+    artifact_id: str
+
+
+@attrs.frozen
 class _Session:
     sessionId: str
 
@@ -66,13 +67,14 @@ class _Subscribe(_AnySession):
 class _New(_AnySession):
     cwd: str | None = None
     mcpServers: Any = None
+    # The standard's. A session has one folder, so it is ignored.
+    additionalDirectories: Any = None
 
 
-@attrs.frozen
-class _Load(_Session):
+@attrs.frozen(kw_only=True)
+class _Load(_New):
+    sessionId: str
     after: int | None = None
-    cwd: str | None = None
-    mcpServers: Any = None
 
 
 def initialize(serving: Serving, params: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
@@ -80,12 +82,13 @@ def initialize(serving: Serving, params: dict[str, Any]) -> tuple[Options, dict[
     if not isinstance(ours := meta.get("lingxi", {}) if isinstance(meta, dict) else {}, dict):
         raise InvalidRequest("`_meta.lingxi` must be an object")
     info = {"name": "lingxi-appliance", "version": serving.about.version}
-    result = {"protocolVersion": 1, "agentCapabilities": _CAPABILITIES, "agentInfo": info, "authMethods": []}
+    result = {"protocolVersion": 1, "agentCapabilities": CAPABILITIES, "agentInfo": info, "authMethods": []}
     return parse(Options, ours), result
 
 
 class Methods:
     def __init__(self, serving: Serving, identity: Identity, watch: Watch, subscriptions: Subscriptions) -> None:
+        self._serving = serving
         self._control = serving.control
         self._identity = identity
         self._watch = watch
@@ -95,6 +98,8 @@ class Methods:
         self._pending: list[RunState] = []
         self._own: dict[str, Callable[[dict[str, Any]], Awaitable[object]]] = {
             "ping": self._ping,
+            "appliance.read": self._about,
+            "artifacts.read": self._artifact,
             "session/new": self._new,
             "session/load": self._load,
             "session/subscribe": self._subscribe,
@@ -119,6 +124,17 @@ class Methods:
 
     async def _ping(self, params: dict[str, Any]) -> object:
         return parse(Nothing, params)
+
+    async def _about(self, params: dict[str, Any]) -> object:
+        parse(Nothing, params)
+        return self._serving.about_for(self._identity)
+
+    async def _artifact(self, params: dict[str, Any]) -> object:
+        artifact, file = await self._control.open_artifact(self._identity, parse(_ArtifactId, params).artifact_id)
+        with file:
+            if artifact.size > MAX_ATTACHED_BYTES:
+                raise TooLarge(f"a message holds {MAX_ATTACHED_BYTES:,} bytes: GET {ARTIFACTS}/{artifact.id} instead")
+            return attrs.asdict(artifact) | {"data": await trio.to_thread.run_sync(file.read)}
 
     async def _new(self, params: dict[str, Any]) -> object:
         given = parse(_New, params)

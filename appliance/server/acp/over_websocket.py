@@ -1,21 +1,24 @@
 """ACP on a WebSocket: a reader that never waits for a call, a task for each call, and one writer."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
 import trio
 from quart import Websocket
 
-from appliance.control.protocol import MAX_REQUEST_BYTES, Unauthorized
+from appliance.control.protocol import CONNECTION_HEADER, MAX_REQUEST_BYTES, SESSION_TOKEN_HEADER, Unauthorized
 from appliance.domain.errors import Unavailable
 from appliance.server.acp import rpc
-from appliance.server.acp.methods import INITIALIZE, Methods, initialize
+from appliance.server.acp.connections import Connections, required
+from appliance.server.acp.methods import INITIALIZE, Methods, Subscriptions, initialize
 from appliance.server.acp.updates import Updates
 from appliance.server.acp.wire import Wire
 from appliance.server.exchange import SCOPE_KEY
 from appliance.server.guard import Grant
 from appliance.server.serving import Serving
 from appliance.server.watcher import Watch
+from appliance.storage.connections import AcpConnection
 
 MAX_PENDING = 256
 _PENDING_BYTES = 2 * MAX_REQUEST_BYTES
@@ -25,11 +28,14 @@ _POLICY_VIOLATION = 1008
 _REASON_BYTES = 123
 
 
-async def serve_socket(serving: Serving, grant: Grant, websocket: Websocket) -> None:
+async def serve_socket(serving: Serving, connections: Connections, grant: Grant, websocket: Websocket) -> None:
     wire: Wire = dict(websocket.scope)[SCOPE_KEY]  # type: ignore[assignment]
+    # Given a connection's credentials, the socket joins it. Otherwise it is a connection by itself.
+    joins = CONNECTION_HEADER in websocket.headers or SESSION_TOKEN_HEADER in websocket.headers
+    connection = required(await connections.find(grant.identity, websocket.headers)) if joins else None
     await websocket.accept()
-    with serving.watcher.watch(grant.token_id) as watch:
-        await _Socket(serving, grant, watch, wire).run()
+    with serving.watcher.watch(grant.token_id, connection.id if connection else None) as watch:
+        await _Socket(serving, grant, watch, wire).run(connections, connection)
     reason = str(watch.reason).encode()[:_REASON_BYTES].decode(errors="ignore")
     await websocket.close(_POLICY_VIOLATION if isinstance(watch.reason, Unauthorized) else _GOING_AWAY, reason)
 
@@ -44,13 +50,19 @@ class _Socket:
         self._batches = False
         self._pending = self._pending_bytes = 0
 
-    async def run(self) -> None:
+    async def run(self, connections: Connections, connection: AcpConnection | None) -> None:
         async with trio.open_nursery() as writing:
             writing.start_soon(self._write)
-            with self._outgoing:
+            with self._outgoing, contextlib.ExitStack() as joined:
                 async with trio.open_nursery() as nursery:
                     self._updates = Updates(self._serving.control, self._identity, self._watch, nursery, self._notify)
-                    self._methods = Methods(self._serving, self._identity, self._watch, self._updates)
+                    subscriptions: Subscriptions = self._updates
+                    if connection:
+                        self._updates.standard = connection.standard
+                        subscriptions = connections.subscriptions(connection, self._updates)
+                        mirror = joined.enter_context(connections.mirror(connection, self._watch))
+                        nursery.start_soon(mirror.run, self._updates)
+                    self._methods = Methods(self._serving, self._identity, self._watch, subscriptions)
                     with self._watch.scope():
                         while self._pending < 2 * MAX_PENDING:
                             await nursery.start(self._answer, await self._wire.read())
