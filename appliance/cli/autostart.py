@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 
 from appliance.cli.configuration import Configuration
-from appliance.cli.connecting import Need, _locate, connect
+from appliance.cli.connecting import Need, connect, locate, tls_for
 from appliance.domain.errors import ApplianceError, ConfigurationError, Unavailable
 from appliance.server.listener import open_listener
 from appliance.ui import Address, AsyncClient, LiveClient, open_live_client
@@ -26,16 +26,13 @@ def log_file(data: Path) -> Path:
     return data / "serve.log"
 
 
-def locate(config: Configuration) -> Address | None:
-    found = _locate(config)
-    return Address(found.url, found.token) if found else None
-
-
 @contextlib.asynccontextmanager
 async def open_appliance(config: Configuration) -> AsyncIterator[LiveClient]:
     """A live client of the appliance at --url, or of the data folder's, which it follows to another port."""
     address = await find_or_start(config)
-    async with open_live_client(address.url, address.token, locate=lambda: locate(config)) as client:
+    async with open_live_client(
+        address.url, address.token, locate=lambda: locate(config), tls=tls_for(config, address)
+    ) as client:
         yield client
 
 
@@ -76,8 +73,8 @@ async def _start(config: Configuration) -> Address:
             if address := locate(config):
                 # It is announced before it has loaded its tools, and may yet fail.
                 with contextlib.suppress(Unavailable):
-                    async with AsyncClient(address.url, address.token, patience=0) as client:
-                        await client.list_agents()
+                    async with AsyncClient(address.url, address.token, tls=tls_for(config, address)) as client:
+                        await client.about()
                     return address
             await trio.sleep(_POLL_SECONDS)
         log.seek(start)

@@ -3,17 +3,9 @@
 from collections.abc import Callable
 from typing import Any, BinaryIO, Protocol
 
-import attrs
-
 from appliance.control.operations import Operation, Output
 
 OnFrames = Callable[[list[dict[str, Any]]], None]
-
-
-@attrs.frozen
-class Address:
-    url: str
-    token: str = attrs.field(repr=False)
 
 
 class Client(Protocol):

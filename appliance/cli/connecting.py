@@ -3,20 +3,26 @@
 import contextlib
 import enum
 import functools
+import re
+import ssl
 from collections.abc import AsyncIterator
-from urllib.parse import urlsplit
+from pathlib import Path
 
-from appliance.cli.client import Address, Client
+from appliance.cli.client import Client
 from appliance.cli.configuration import Configuration
 from appliance.cli.discovery import running_urls
 from appliance.cli.local_client import LocalClient
 from appliance.cli.runtime import bare_control_plane, configured_control_plane, configured_worker
 from appliance.cli.text import note
-from appliance.control.protocol import API, About
+from appliance.control.protocol import About
 from appliance.domain.errors import ConfigurationError
 from appliance.models.settings import NO_MODEL
 from appliance.server.tokens import TOKEN_VARIABLE, find_token
+from appliance.ui.address import Address, base_url
 from appliance.worker.pool import DEFAULT_CONCURRENCY
+
+_CERTIFICATE_VARIABLE = "LINGXI_CLIENT_CERT"
+_FIRST_CERTIFICATE = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
 
 
 class Need(enum.Enum):
@@ -29,10 +35,11 @@ class Need(enum.Enum):
 
 @contextlib.asynccontextmanager
 async def connect(config: Configuration, need: Need) -> AsyncIterator[Client]:
-    if address := _locate(config):
+    if address := locate(config):
         from appliance.cli.http_client import HttpClient
 
-        async with contextlib.aclosing(HttpClient(address, functools.partial(_locate, config))) as client:
+        client = HttpClient(address, functools.partial(locate, config), tls_for(config, address))
+        async with contextlib.aclosing(client):
             about = await client.about()
             # Only the operator is told its settings.
             if need is not Need.RECORDS and client.is_operator:
@@ -54,20 +61,18 @@ async def connect(config: Configuration, need: Need) -> AsyncIterator[Client]:
             yield LocalClient(control)
 
 
-def _locate(config: Configuration) -> Address | None:
-    local = running_urls(config.data, config.settings.storage.database)
+def locate(config: Configuration) -> Address | None:
     if not config.url:
-        url = next(iter(local), None)
+        url = next(iter(_local_urls(config)), None)
     elif "database" in config.flags:
         raise ConfigurationError("--database has no effect on the appliance at --url or LINGXI_URL: give only one")
-    else:
-        url = _checked_url(config.url)
+    elif (url := base_url(config.url)) is None:
+        raise ConfigurationError("--url (LINGXI_URL) must be like http://HOST:PORT, with the token in LINGXI_TOKEN")
     if url is None:
         return None
-    # The data folder's token goes only to the data folder's appliances.
-    is_local = url.replace("//localhost:", "//127.0.0.1:") in local
     try:
-        token = find_token(config.environ, config.data if is_local else None)
+        # The data folder's token goes only to the data folder's appliances.
+        token = find_token(config.environ, config.data if _is_local(config, url) else None)
     except OSError as error:
         raise ConfigurationError(f"cannot read the server token: {error}") from None
     if token is None:
@@ -75,14 +80,40 @@ def _locate(config: Configuration) -> Address | None:
     return Address(url, token)
 
 
-def _checked_url(text: str) -> str:
-    url = (text if "://" in text else f"http://{text}").rstrip("/").removesuffix(API)
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        plain = url.isprintable() and " " not in url and not (parts.query or parts.fragment or parts.username)
-        if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url
-    raise ConfigurationError("--url (LINGXI_URL) must be like http://HOST:PORT, with the token in LINGXI_TOKEN")
+def tls_for(config: Configuration, address: Address) -> ssl.SSLContext | None:
+    if not address.url.startswith("https"):
+        return None
+    own = config.settings.server.tls_cert if _is_local(config, address.url) else None
+    context = _trusting_only(own) if own else ssl.create_default_context()
+    if shown := config.environ.get(_CERTIFICATE_VARIABLE):
+        try:
+            # Without a password, OpenSSL would ask at the terminal.
+            context.load_cert_chain(shown, password="")
+        except OSError as error:
+            raise ConfigurationError(
+                f"{_CERTIFICATE_VARIABLE} must name a PEM file of a certificate and its unencrypted key: {error}"
+            ) from None
+    return context
+
+
+def _trusting_only(file: str) -> ssl.SSLContext:
+    """Whoever signed it, and although it is for a public name rather than the address that we reach it at."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    try:
+        context.load_verify_locations(cadata="".join(_FIRST_CERTIFICATE.findall(Path(file).read_text())[:1]))
+    except (OSError, ValueError) as error:
+        raise ConfigurationError(f"cannot read a certificate from {file} (server.tls_cert): {error}") from None
+    return context
+
+
+def _local_urls(config: Configuration) -> list[str]:
+    return running_urls(config.data, config.settings.storage.database)
+
+
+def _is_local(config: Configuration, url: str) -> bool:
+    return not config.url or url.replace("//localhost:", "//127.0.0.1:") in _local_urls(config)
 
 
 def _check_agreement(config: Configuration, about: About, url: str) -> None:

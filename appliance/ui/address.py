@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import re
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 import attrs
@@ -12,20 +13,27 @@ from appliance.control.protocol import API, PRINCIPAL_HEADER, TENANT_HEADER, TOK
 from appliance.domain.errors import ApplianceError, ConfigurationError, Unavailable
 
 
-def _base_url(text: str) -> str:
+def base_url(text: str) -> str | None:
+    """None if it cannot be an appliance's."""
     url = (text if "://" in text else f"http://{text}").rstrip("/").removesuffix(API)
     with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         plain = url.isascii() and url.isprintable() and not (set(url) & set(" ?#") or "@" in parts.netloc)
         if plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url
+    return None
+
+
+def _checked_url(text: str) -> str:
+    if url := base_url(text):
+        return url
     # Not quoted, since it may hold a token.
     raise ConfigurationError("the appliance's URL must be like http://HOST:PORT, with the token given apart")
 
 
 @attrs.frozen
 class Address:
-    url: str = attrs.field(converter=_base_url)
+    url: str = attrs.field(converter=_checked_url)
     token: str = attrs.field(repr=False)
     # Whom a service token acts for.
     principal: str | None = None
@@ -62,5 +70,19 @@ class Address:
     def impostor(self, evidence: str) -> ConfigurationError:
         return ConfigurationError(f"{self.url} did not answer as an appliance ({evidence})")
 
-    def unreachable(self, cause: BaseException) -> Unavailable:
+    def unreachable(self, error: BaseException) -> Unavailable:
+        cause = _root_cause(error)
         return Unavailable(f"no appliance answers at {self.url}: {str(cause) or type(cause).__name__}")
+
+
+# Where the appliance is now, if that is known. One that restarts may have another port.
+Locate = Callable[[], Address | None]
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The deepest that says something. Libraries wrap a refused certificate in errors with no text."""
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    if inner is None and error.args and isinstance(error.args[0], BaseException):
+        inner = error.args[0]
+    cause = _root_cause(inner) if inner else error
+    return cause if isinstance(cause, OSError) and str(cause) else error

@@ -7,16 +7,17 @@ import os
 import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Generator, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, BinaryIO, Generic, Self, TypeVar
 
 import anyio
 import attrs
 import httpx2
 
 from appliance.control.operations import Operation
+from appliance.control.protocol import About
 from appliance.domain.outcomes import Artifact
-from appliance.ui.address import Address
-from appliance.ui.http_exchanges import Exchanges, Reply
+from appliance.ui.address import Address, Locate
+from appliance.ui.http_exchanges import Exchanges, OnOutage, Reply
 from appliance.ui.operations import AsyncOperations, BlockingOperations
 from appliance.ui.patience import DEFAULT_PATIENCE
 from appliance.ui.reducer import Record
@@ -77,7 +78,14 @@ class _HttpClient(Generic[Kind]):
     _kind: type[Kind]
 
     def __init__(
-        self, url: str, token: str, *, patience: float = DEFAULT_PATIENCE, tls: ssl.SSLContext | None = None
+        self,
+        url: str,
+        token: str,
+        *,
+        patience: float = DEFAULT_PATIENCE,
+        tls: ssl.SSLContext | None = None,
+        locate: Locate | None = None,
+        on_outage: OnOutage | None = None,
     ) -> None:
         """An outage is waited out for `patience` seconds, and then raises Unavailable."""
         address = Address(url, token)
@@ -85,12 +93,12 @@ class _HttpClient(Generic[Kind]):
         verify = tls or address.url.startswith("https")
         # A proxy has no business with loopback, and must not be handed the token.
         self._transport: Kind = self._kind(verify=verify, trust_env=not address.is_loopback, limits=_LIMITS)
-        self._exchanges = Exchanges(address, self._transport, patience)
+        self._exchanges = Exchanges(address, self._transport, patience, locate, on_outage)
 
     def acting_for(self, principal: str, tenant: str | None = None) -> Self:
         """With a service token: a client for one principal, on this one's connections."""
-        other, address = copy.copy(self), attrs.evolve(self._exchanges.address, principal=principal, tenant=tenant)
-        other._exchanges = self._exchanges.acting_for(address)
+        other = copy.copy(self)
+        other._exchanges = self._exchanges.acting_for(principal, tenant)
         return other
 
 
@@ -108,6 +116,10 @@ class Client(_HttpClient[_BlockingTransport], BlockingOperations):
     def close(self) -> None:
         self._transport.http.close()
 
+    def about(self) -> About:
+        """The serving process's settings. It is asked only once, so this also tells whether it is there."""
+        return _finish(self._exchanges.about())
+
     def call(self, operation: Operation[T], /, **fields: Any) -> T:
         return _finish(self._exchanges.call(operation, fields))
 
@@ -120,9 +132,12 @@ class Client(_HttpClient[_BlockingTransport], BlockingOperations):
         finally:
             _finish(frames.aclose())
 
+    def write_artifact(self, artifact: Artifact | str, file: BinaryIO) -> str:
+        """Write its bytes, check them against its SHA-256, and return its name."""
+        return _finish(self._exchanges.download(artifact, file))
+
     def read_artifact(self, artifact: Artifact | str) -> bytes:
-        """Its bytes, checked against its SHA-256."""
-        _finish(self._exchanges.download(artifact, file := io.BytesIO()))
+        self.write_artifact(artifact, file := io.BytesIO())
         return file.getvalue()
 
     def save_artifact(self, artifact: Artifact | str, path: str | os.PathLike[str]) -> None:
@@ -144,14 +159,20 @@ class AsyncClient(_HttpClient[_AsyncTransport], AsyncOperations):
     async def aclose(self) -> None:
         await self._transport.http.aclose()
 
+    async def about(self) -> About:
+        return await self._exchanges.about()
+
     async def call(self, operation: Operation[T], /, **fields: Any) -> T:
         return await self._exchanges.call(operation, fields)
 
     def follow(self, session_id: str | None = None, *, after: int | None = None) -> AsyncGenerator[Record]:
         return self._exchanges.follow(session_id, after)
 
+    async def write_artifact(self, artifact: Artifact | str, file: BinaryIO) -> str:
+        return await self._exchanges.download(artifact, file)
+
     async def read_artifact(self, artifact: Artifact | str) -> bytes:
-        await self._exchanges.download(artifact, file := io.BytesIO())
+        await self.write_artifact(artifact, file := io.BytesIO())
         return file.getvalue()
 
     async def save_artifact(self, artifact: Artifact | str, path: str | os.PathLike[str]) -> None:

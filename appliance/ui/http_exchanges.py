@@ -5,22 +5,24 @@ import hashlib
 import math
 import os
 import secrets
+import ssl
 import string
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
+import attrs
 import httpx2
 import msgspec
 
 from appliance.control.operations import Operation
-from appliance.control.protocol import API, KEEP_ALIVE_SECONDS
+from appliance.control.protocol import ABOUT, API, ARTIFACTS, EVENTS, KEEP_ALIVE_SECONDS, About
 from appliance.domain.codec import well_formed
 from appliance.domain.errors import Corrupt, InvalidRequest, Unavailable
 from appliance.domain.outcomes import Artifact
 from appliance.domain.requests import is_id
-from appliance.ui.address import Address
+from appliance.ui.address import Address, Locate
 from appliance.ui.operations import encode, resendable, result_type
 from appliance.ui.patience import Patience
 from appliance.ui.reducer import Record
@@ -41,45 +43,51 @@ class Transport(Protocol):
 Reply = tuple[httpx2.Response, AsyncIterator[bytes]]
 
 
-class Exchanges:
-    def __init__(self, address: Address, transport: Transport, patience: float) -> None:
-        self.address = address
-        self._transport = transport
-        self._patience = patience
-        # Only an address where something has listened is worth waiting for. Shared with `acting_for`.
-        self._reached = [False]
+# Is told the cause when an outage begins, and None when it ends.
+OnOutage = Callable[[Unavailable | None], object]
 
-    def acting_for(self, address: Address) -> "Exchanges":
-        other = Exchanges(address, self._transport, self._patience)
-        other._reached = self._reached
-        return other
+
+@attrs.define
+class _Contact:
+    # Only an address where something has listened is worth waiting for.
+    reached: bool = False
+    lost: bool = False
+
+
+@attrs.define
+class Exchanges:
+    address: Address
+    _transport: Transport
+    _patience: float
+    _locate: Locate | None
+    _on_outage: OnOutage | None
+    # Shared with `acting_for`.
+    _contact: _Contact = attrs.Factory(_Contact)
+
+    def acting_for(self, principal: str, tenant: str | None) -> "Exchanges":
+        return attrs.evolve(self, address=attrs.evolve(self.address, principal=principal, tenant=tenant))
+
+    async def about(self) -> About:
+        return await self._exchange(self._request("GET", ABOUT), About)
 
     async def call(self, operation: Operation[T], fields: Record) -> T:
         given = resendable(operation, fields)
         names = [name for _, name, _, _ in string.Formatter().parse(operation.path) if name]
-        path = operation.path.format_map({name: _segment(name, given.pop(name, None)) for name in names})
+        path = API + operation.path.format_map({name: _segment(name, given.pop(name, None)) for name in names})
         sent: Record = {"params": given} if operation.reads_only else {"content": encode(given)}
-        request = self._request(operation.method, path, given.get("wait", 0), **sent)
 
         async def attempt() -> T:
-            async with self._open(request) as (response, chunks):
-                body = b"".join([chunk async for chunk in chunks])
-            try:
-                result: T = msgspec.json.decode(body, type=result_type(operation))
-            except msgspec.DecodeError as error:
-                raise self.address.impostor(f"HTTP {response.status_code}: {error}") from None
+            request = self._request(operation.method, path, given.get("wait", 0), **sent)
+            result: T = await self._exchange(request, result_type(operation))
             return result
 
         return await self._persist(attempt)
 
     async def follow(self, session_id: str | None, after: int | None) -> AsyncGenerator[Record]:
-        request = self._request(
-            "GET", "/events", params={} if session_id is None else {"session": well_formed(session_id)}
-        )
-        if after is not None:
-            request.headers["last-event-id"] = str(after)
+        query: Record = {} if session_id is None else {"session": well_formed(session_id)}
         patience = Patience(self._patience)
         while True:
+            request = self._request("GET", EVENTS, params=query | ({} if after is None else {"after": after}))
             try:
                 async with self._open(request) as (response, chunks):
                     if not response.headers.get("content-type", "").startswith("text/event-stream"):
@@ -88,35 +96,35 @@ class Exchanges:
                     async for chunk in chunks:
                         patience.renew()
                         pending += chunk
-                        # Only whole events, so that the cursor never passes one that was cut off.
+                        # Only whole lines, so that the cursor never passes an event that was cut off.
                         if b"\n" in chunk:
-                            *events, pending = pending.split(b"\n\n")
-                            cursor, frames = _parse(events)
-                            if cursor:
-                                request.headers["last-event-id"] = cursor
-                            for frame in frames:
+                            *lines, pending = pending.split(b"\n")
+                            for frame in (msgspec.json.decode(line[5:]) for line in lines if line[:5] == b"data:"):
+                                after = None if session_id is None else frame.get("seq", after)
                                 yield frame
                 raise Unavailable(f"the appliance at {self.address.url} ended the stream")
             except Unavailable as error:
                 await self._pause(patience, error)
 
-    async def download(self, artifact: Artifact | str, file: BinaryIO) -> None:
-        """Into a file that can be rewound, since a broken transfer starts again."""
+    async def download(self, artifact: Artifact | str, file: BinaryIO) -> str:
+        """Returns its name. The file may be a pipe, so a transfer that starts again skips what has been written."""
         id = artifact if isinstance(artifact, str) else artifact.id
-        request = self._request("GET", f"/artifacts/{_segment('artifact_id', id)}")
+        path, checksum, written = f"{ARTIFACTS}/{_segment('artifact_id', id)}", hashlib.sha256(), 0
 
-        async def attempt() -> None:
-            file.truncate(file.seek(0))
-            checksum = hashlib.sha256()
-            async with self._open(request) as (response, chunks):
+        async def attempt() -> httpx2.Headers:
+            nonlocal written
+            received = 0
+            async with self._open(self._request("GET", path)) as (response, chunks):
                 async for chunk in chunks:
-                    checksum.update(chunk)
-                    file.write(chunk)
-            expected = response.headers.get("etag", "") if isinstance(artifact, str) else artifact.sha256
-            if checksum.hexdigest() not in expected:
-                raise Corrupt(f"the bytes that came for the artifact {id} do not have its SHA-256")
+                    checksum.update(new := chunk[written - received :])
+                    file.write(new)
+                    received, written = received + len(chunk), written + len(new)
+            return response.headers
 
-        await self._persist(attempt)
+        headers = await self._persist(attempt)
+        if checksum.hexdigest() not in (headers.get("etag", "") if isinstance(artifact, str) else artifact.sha256):
+            raise Corrupt(f"the bytes that came for the artifact {id} do not have its SHA-256")
+        return unquote(headers.get("content-disposition", "").rpartition("UTF-8''")[2])
 
     async def save(self, artifact: Artifact | str, path: str | os.PathLike[str]) -> None:
         partial = Path(path).with_name(f".{secrets.token_hex(8)}.part")
@@ -131,19 +139,28 @@ class Exchanges:
         silence = _SILENCE + max(held, 0) if math.isfinite(held) else None
         timeout = httpx2.Timeout(_SILENCE, connect=_CONNECT_SECONDS, read=silence).as_dict()
         headers = [*self.address.headers, (b"content-type", b"application/json")]
-        url = self.address.url + API + path
+        url = self.address.url + path
         return httpx2.Request(method, url, headers=headers, extensions={"timeout": timeout}, **sent)
+
+    async def _exchange(self, request: httpx2.Request, output: type[T]) -> T:
+        async with self._open(request) as (response, chunks):
+            body = b"".join([chunk async for chunk in chunks])
+        try:
+            return msgspec.json.decode(body, type=output)
+        except msgspec.DecodeError as error:
+            raise self.address.impostor(f"HTTP {response.status_code}: {error}") from None
 
     @contextlib.asynccontextmanager
     async def _open(self, request: httpx2.Request) -> AsyncIterator[Reply]:
         try:
             async with self._transport.open(request) as (response, chunks):
-                self._reached[0] = True
+                self._contact.reached = True
                 if not response.is_success:
                     raise self.address.refusal(response.status_code, b"".join([chunk async for chunk in chunks]))
+                self._report(None)
                 yield response, chunks
-        except httpx2.RequestError as error:
-            self._reached[0] |= not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
+        except (httpx2.RequestError, ssl.SSLError) as error:
+            self._contact.reached |= not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | ssl.SSLError)
             raise self.address.unreachable(error) from None
 
     async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
@@ -155,24 +172,23 @@ class Exchanges:
                 await self._pause(patience, error)
 
     async def _pause(self, patience: Patience, error: Unavailable) -> None:
-        if not self._reached[0]:
+        if not self._contact.reached:
             raise error
-        await self._transport.sleep(patience.pause_after(error))
+        self._report(error)
+        found = None
+        # Without an address from `locate`, the token is not sent to whatever has taken the old port.
+        while found is None:
+            await self._transport.sleep(patience.pause_after(error))
+            found = self._locate() if self._locate else self.address
+        self.address = attrs.evolve(self.address, url=found.url, token=found.token)
+
+    def _report(self, outage: Unavailable | None) -> None:
+        was_lost, self._contact.lost = self._contact.lost, outage is not None
+        if self._on_outage and was_lost != self._contact.lost:
+            self._on_outage(outage)
 
 
 def _segment(name: str, value: object) -> str:
     if not is_id(value):
         raise InvalidRequest(f"{value!r} cannot be a {name.replace('_', ' ')}")
     return quote(str(value), safe="")
-
-
-def _parse(events: list[bytearray]) -> tuple[str | None, list[Record]]:
-    """The last id, and the frames."""
-    cursor, frames = None, []
-    for event in events:
-        for line in event.split(b"\n"):
-            if line.startswith(b"data:"):
-                frames.append(msgspec.json.decode(line[5:]))
-            elif line.startswith(b"id:"):
-                cursor = line[3:].strip().decode()
-    return cursor, frames

@@ -139,7 +139,7 @@ class Link:
                 return self._address.impostor("it speaks another protocol")
             case trio.TooSlowError():
                 return self._address.unreachable(TimeoutError("the connection was not accepted"))
-        return self._address.unreachable(_root_cause(error))
+        return self._address.unreachable(error)
 
 
 @attrs.frozen
@@ -155,9 +155,3 @@ class _Handshaking:
             self._handshake.deadline = -math.inf
 
         self._nursery.start_soon(read)
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    if isinstance(error, BaseExceptionGroup):
-        return _root_cause(error.exceptions[0])
-    return _root_cause(error.__cause__) if error.__cause__ else error

@@ -16,7 +16,7 @@ from appliance.control.operations import Operation
 from appliance.domain.errors import ApplianceError, NotFound, Unavailable
 from appliance.domain.events import deletion_frame
 from appliance.storage.tasks import open_services
-from appliance.ui.address import Address
+from appliance.ui.address import Address, Locate
 from appliance.ui.feed import Listeners, StateFeed, Unsubscribe
 from appliance.ui.link import Link
 from appliance.ui.operations import AsyncOperations, new_id, resendable, result_type
@@ -24,8 +24,6 @@ from appliance.ui.patience import DEFAULT_PATIENCE, Patience
 from appliance.ui.reducer import Record, SessionView
 
 T = TypeVar("T")
-# Where the appliance is now, if that is known. One that restarts may have another port.
-Locate = Callable[[], Address | None]
 
 
 class ConnectionStatus(enum.StrEnum):

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -11,6 +12,7 @@ from standardwebhooks import Webhook
 
 from tests.cli.shell import TOOLS, calls, echo
 from tests.models.fake_provider import FakeProvider, Response, error_response, json_response, openai_chunk
+from tests.server.certificates import make_certificate
 from tests.support.sql import query
 
 SECRET = "whsec_" + "A" * 32
@@ -80,6 +82,24 @@ def test_a_running_appliance_keeps_its_settings_and_says_so(shell):
     assert [session["id"] for session in json.loads(shell.run("list", "--json").stdout)] == ["s"]
     shell.environ["LINGXI_TOKEN"] = "wrong"
     assert "set LINGXI_TOKEN" in shell.run("list").stderr
+
+
+def test_commands_reach_the_local_appliance_through_tls_whatever_name_its_certificate_has(shell, require_program):
+    def make(stem, signer=None):
+        return make_certificate(require_program("openssl"), shell.folder / stem, "DNS:agents.example", signer)
+
+    authority = make("authority")
+    (cert, key), client = make("server", authority), make("client", authority)
+    (shell.folder / "both.pem").write_text("".join(Path(file).read_text() for file in client))
+    shell.environ |= {"LINGXI_TLS_CERT": cert, "LINGXI_TLS_KEY": key, "LINGXI_TLS_CLIENT_CA": authority[0]}
+    shell.serve()
+    assert "LINGXI_CLIENT_CERT" in shell.run("list").stderr
+    shell.environ["LINGXI_CLIENT_CERT"] = "both.pem"
+    assert shell.run("run", "Hello.").stdout == "Heard: Hello.\n"
+    listed = shell.run("acp", input='{"id": 1, "method": "session/list"}')
+    assert [session["title"] for session in json.loads(listed.stdout)["result"]["sessions"]] == ["Hello."]
+    shell.environ["LINGXI_TLS_CERT"] = client[0]
+    assert "certificate verify failed" in shell.run("list").stderr
 
 
 def test_the_file_brings_agents_a_fallback_and_signed_webhooks(shell):

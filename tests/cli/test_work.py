@@ -7,10 +7,10 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from appliance.cli.client import Address
 from appliance.cli.configuration import load_configuration
 from appliance.cli.http_client import HttpClient
 from appliance.cli.workspaces import Place, choose_workspace
+from appliance.ui import Address
 from tests.cli.shell import calls, echo, suggested
 from tests.models.fake_provider import openai_stream
 
