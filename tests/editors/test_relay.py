@@ -94,6 +94,15 @@ async def test_the_mode_is_the_permission(desk, editor, tmp_path, mode, choices,
 
 
 @on_asyncio
+async def test_a_dialog_shows_its_caution_and_offers_no_rule_that_could_never_match(desk, editor, tmp_path):
+    desk.provider.script(calls("shell", command="echo $(date)"), calls("shell", command="true", network=True), echo)
+    editor.choices = ["deny", "deny"]
+    await editor.prompt(await editor.new(tmp_path), "Go.")
+    assert [list(asked["options"]) for asked in editor.asked] == [["approve", "deny"], ["approve", "session", "deny"]]
+    assert "network" in editor.asked[1]["title"]
+
+
+@on_asyncio
 async def test_an_approval_given_elsewhere_lets_the_turn_go_on(desk, editor, tmp_path):
     desk.provider.script(calls("send", to="ann"), echo)
     turn = asyncio.create_task(editor.prompt(session := await editor.new(tmp_path), "Send."))

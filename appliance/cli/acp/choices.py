@@ -28,9 +28,10 @@ def options_for(wait: Wait) -> dict[str, Option]:
     match wait.kind:
         case WaitKind.APPROVAL:
             always = f"Always allow {', '.join(wait.grants) or wait.tool} in this session"
+            remember = Option(always, "allow_always", {"decision": "approve", "remember": "session"})
             return {
                 "approve": Option("Allow", "allow_once", {"decision": "approve"}),
-                "session": Option(always, "allow_always", {"decision": "approve", "remember": "session"}),
+                **({"session": remember} if wait.rememberable else {}),
                 "deny": Option("Deny", "reject_once", {"decision": "deny"}),
             }
         case WaitKind.RECONCILIATION:

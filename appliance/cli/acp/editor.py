@@ -17,6 +17,8 @@ Handler = Callable[[Record], Awaitable[Record]]
 
 _NOT_JSON, _NOT_A_REQUEST, _NO_SUCH_METHOD, _FAILED = -32700, -32600, -32601, -32603
 _CODES = {"invalid_request": -32602, "too_large": -32602, "not_found": -32002}
+# A script that pipes its requests in closes stdin before they are answered.
+_LAST_REPLIES_SECONDS = 3.0
 
 
 class Editor:
@@ -32,7 +34,7 @@ class Editor:
             while line := await trio.to_thread.run_sync(stdin.readline, abandon_on_cancel=True):
                 if line.strip():
                     await nursery.start(self._take, line, handlers)
-            nursery.cancel_scope.cancel()
+            nursery.cancel_scope.relative_deadline = _LAST_REPLIES_SECONDS
 
     def notify(self, method: str, params: Record) -> None:
         self._send(method=method, params=params)

@@ -16,7 +16,7 @@ from appliance.cli.process import until_signal
 from appliance.domain.errors import ApplianceError, Forbidden, InvalidRequest, NotFound
 from appliance.domain.logs import log
 from appliance.domain.requests import Permission, as_permission
-from appliance.server.acp.content import request_from, servers_from
+from appliance.server.acp.content import CAPABILITIES, request_from, servers_from
 from appliance.ui import RUNTIME_STATE, Changes, ConnectionStatus, LiveClient, SessionView
 from appliance.ui.reducer import Record
 
@@ -25,12 +25,7 @@ _MODES = {
     Permission.ASK: ("Ask", "Asks before every change"),
     Permission.AUTO: ("Auto", "Works unasked inside the project and the sandbox"),
 }
-_CAPABILITIES = {
-    "loadSession": True,
-    "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
-    "mcpCapabilities": {"http": True, "sse": False},
-    "sessionCapabilities": {"list": {}},
-}
+_CAPABILITIES = CAPABILITIES | {"sessionCapabilities": {"list": {}}}
 _NOT_THE_OPERATOR = (
     "This token is not the operator's, so the session works in a home of its own,"
     " without your project's folder and MCP servers."

@@ -129,6 +129,9 @@ class Thread:
         call = self._updates.tool_call(wait.action_id) if wait.action_id and known else {"toolCallId": wait.id}
         if wait.kind is not WaitKind.APPROVAL:
             call["title"] = wait.prompt
+        elif wait.caution:
+            # First, since an editor cuts a long title short.
+            call["title"] = f"({wait.caution}) {call.get('title', '')}"
         if not known:
             self._send([{"sessionUpdate": "tool_call", "status": "pending", **call}])
         offered = [{"optionId": id, "name": option.name, "kind": option.kind} for id, option in options.items()]
