@@ -5,6 +5,7 @@ import contextlib
 import math
 import ssl
 from collections.abc import AsyncIterator
+from typing import cast
 
 import httpx2
 import trio
@@ -55,13 +56,18 @@ class _Deadline:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         self._last_moment = trio.current_time() + settings.total_timeout
+        self._set_for = math.inf
         self.scope = trio.CancelScope()
         self.allow()
 
     def allow(self, seconds: float = math.inf) -> None:
         """Note progress, and wait at most this long for more."""
         patience = min(seconds, self._settings.progress_timeout)
-        self.scope.deadline = min(self._last_moment, trio.current_time() + patience)
+        due, slack = trio.current_time() + patience, patience / 100
+        # Moving a deadline costs as much as reading a chunk, so it is set a little late and moved seldom.
+        if not due <= self._set_for <= due + slack:
+            self._set_for = due + slack
+            self.scope.deadline = min(self._last_moment, self._set_for)
 
     def failure(self) -> ModelError:
         if self.scope.deadline == self._last_moment:
@@ -130,7 +136,9 @@ class _Body:
 
 @contextlib.asynccontextmanager
 async def _open_bytes(response: httpx2.Response) -> AsyncIterator[AsyncIterator[bytes]]:
-    raw = response.aiter_bytes()
+    # The decoders' layers cost every chunk, and nearly every server sends what was asked for.
+    encoded = "content-encoding" in response.headers
+    raw = response.aiter_bytes() if encoded else aiter(cast(httpx2.AsyncByteStream, response.stream))
     try:
         yield raw
     finally:

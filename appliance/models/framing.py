@@ -26,6 +26,8 @@ class EventSplitter:
 
 def read_fields(event: bytes) -> tuple[str, str]:
     """An event's name and data. A comment has neither."""
+    if event.startswith(b"data: ") and event.count(b"\n") == 2 and b"\r" not in event:
+        return "", event[6:-2].decode(errors="replace")
     name, data = b"", []
     for line in event.splitlines():
         if line.startswith(b"data:"):

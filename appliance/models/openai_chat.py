@@ -15,6 +15,7 @@ from appliance.models.wire import Recall
 
 # What Google documents for a call that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_WANTS_NEW_LIMIT = re.compile(r"(?i)use \W*max_completion_tokens|max_completion_tokens\W* at the same time")
 
 
 class ChatCompletions:
@@ -50,7 +51,7 @@ class ChatCompletions:
         return ChatReader(on_text, [spec.name for spec in prompt.tools])
 
     def adapt(self, request: Json, complaint: str) -> bool:
-        if "max_tokens" in request and re.search(r"(?i)use \W*max_completion_tokens", complaint):
+        if "max_tokens" in request and _WANTS_NEW_LIMIT.search(complaint):
             self.limit_field = "max_completion_tokens"
             return True
         ours = "stream_options" in request and "stream_options" not in self._settings.extra_body

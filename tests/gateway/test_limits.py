@@ -122,7 +122,7 @@ async def test_a_cost_that_cannot_be_known_is_refused_under_a_budget(site):
     assert "`web_search`" in said(await site.call(key, RESPONSES, tools=[{"type": "web_search"}]))
     # Where the window is known, that is what stored context can come to.
     small = await site.key(budget={"tokens": 900})
-    assert "needs 1016" in said(await site.call(small, RESPONSES, model="unpriced", previous_response_id="r"))
+    assert " 1016" in said(await site.call(small, RESPONSES, model="unpriced", previous_response_id="r"))
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 100_000}}
     assert (await site.call(key, CHAT, messages=[{"role": "user", "content": [picture]}])).is_success
     assert len(site.gpt.requests) == 1

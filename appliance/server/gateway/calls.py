@@ -172,7 +172,7 @@ class Call:
         usual = upstream.chat.limit_field if route is CHAT else route.limit_fields[0]
         if "max_tokens" not in given:
             fields[usual] = min([limit, *(fields[name] for name in given)])
-        if admitted.quote.output_tokens < claim.quote.output_tokens:
+        if not given or admitted.quote.output_tokens < claim.quote.output_tokens:
             headers[OUTPUT_LIMIT_HEADER] = str(limit)
             if route is MESSAGES:
                 fit_thinking(fields)

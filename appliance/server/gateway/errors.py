@@ -79,6 +79,8 @@ def refusal_for(error: Exception) -> Refusal:
         return error
     if isinstance(error, RequestTimeout):
         return Refusal(408, "request_timeout", error.description or "")
+    if isinstance(error, RecursionError):
+        return Refusal(400, "invalid_request", "The body is nested too deeply.")
     known = reportable(error)
     status = status_of(known)
     return Refusal(status, known.code, str(known), retry_after=1 if status == 503 else None)
