@@ -8,7 +8,7 @@ import { count, duration, money } from "../lib/format.js";
 /** @import { Session } from "../data/session.js" */
 
 /** @type {Record<Limit, (used: number, allowed: number) => string>} */
-const SPENT = {
+export const SPENT = {
   usd: (used, allowed) => `${money(used)} of ${money(allowed)}`,
   tokens: (used, allowed) => `${count(used)} of ${count(allowed)} tokens`,
   calls: (used, allowed) => `${used} of ${count(allowed)} calls`,
@@ -57,7 +57,7 @@ function spend({ state }, run) {
  * @param {string} text
  * @param {string} title
  */
-function meter(share, text, title) {
+export function meter(share, text, title) {
   const ring =
     share !== null && h("span.ring", { class: share > 0.85 && "full", style: { "--share": Math.min(share, 1) } });
   return h("span.meter", { title }, ring, text);

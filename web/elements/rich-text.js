@@ -94,11 +94,18 @@ function plain(text, isCode) {
 }
 
 /** @param {Element} button */
-async function copyCode(button) {
+function copyCode(button) {
   if (!button.matches("[data-copy]")) return;
-  const code = button.closest(".code-block")?.querySelector("code")?.textContent ?? "";
+  copy(button, button.closest(".code-block")?.querySelector("code")?.textContent ?? "");
+}
+
+/**
+ * @param {Element} button
+ * @param {string} text
+ */
+export async function copy(button, text) {
   const copying =
-    navigator.clipboard?.writeText(code) ?? Promise.reject(new Error("Copying needs HTTPS or localhost."));
+    navigator.clipboard?.writeText(text) ?? Promise.reject(new Error("Copying needs HTTPS or localhost."));
   if (!(await attempt(copying))) return;
   button.textContent = "Copied";
   setTimeout(() => button.replaceChildren("Copy"), 1500);
