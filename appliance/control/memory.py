@@ -27,7 +27,6 @@ from appliance.domain.memory import (
     pick_scope,
 )
 from appliance.domain.requests import Identity
-from appliance.sandbox.files.diffs import diff
 from appliance.storage.memory import copies, documents, scopes
 from appliance.storage.memory.documents import Stored
 from appliance.storage.memory.search import search
@@ -147,6 +146,8 @@ async def find_matches(
 
 async def diff_of(path: str, old: str | None, new: str | None) -> str:
     """Whole, because someone may approve a write by it. None stands for no document."""
+    from appliance.sandbox.files.diffs import diff
+
     # A NUL would make it pass for a binary file, which has no diff.
     texts = [(text.replace("\0", "␀").removesuffix("\n") + "\n").encode() if text else None for text in (old, new)]
     return (await trio.to_thread.run_sync(diff, path, texts[0], texts[1], 8 * MAX_BODY_CHARACTERS)).text

@@ -5,12 +5,11 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-import regex
 import Stemmer  # type: ignore[import-not-found]
 
 # Scripts without spaces between words are indexed by characters and by pairs of them, which needs no dictionary.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_RUNS = regex.compile(rf"([{_UNSPACED}]+)|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)", regex.VERSION1)
+_RUNS = rf"(?V1)([{_UNSPACED}]+)|([[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]+)"
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _CLITICS = re.compile(r"(?<=\w)(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))\b")
 _COMMON_WORDS = frozenset(
@@ -37,8 +36,10 @@ _LONGEST_WORD = 64
 
 def words_in(text: str) -> list[str]:
     """With repeats, in no useful order."""
+    import regex  # Slow to load, and most processes never need it.
+
     spaced, unspaced = list[str](), list[str]()
-    for characters, word in _RUNS.findall(_CLITICS.sub("", _folded(text))):
+    for characters, word in regex.findall(_RUNS, _CLITICS.sub("", _folded(text))):
         if characters:
             unspaced += _characters_and_pairs(characters)
         elif word not in _COMMON_WORDS:
