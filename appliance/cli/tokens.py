@@ -84,7 +84,8 @@ async def _call(config: "Configuration", operation: str, /, **fields: Any) -> An
 
 def _show(value: object, text: str, *, as_json: bool) -> "Exit":
     from appliance.cli.exits import Exit
-    from appliance.cli.text import visible, visible_json
+    from appliance.cli.text import visible_json
+    from appliance.ui.text import visible
 
     print(visible_json(value) if as_json else visible(text))
     return Exit.OK

@@ -10,6 +10,7 @@ from appliance.control.protocol import KEEP_ALIVE_SECONDS
 from appliance.domain.errors import ApplianceError
 from appliance.domain.events import Frame
 from appliance.server import sse
+from appliance.server.batches import once_per_batch
 from appliance.server.guard import Grant
 from appliance.server.serving import Serving
 
@@ -41,14 +42,18 @@ async def _writes(serving: Serving, grant: Grant, session_id: str | None, after:
                 with watch.scope(silence):
                     frames = await anext(stream)
                 silence = KEEP_ALIVE_SECONDS
-                yield sse.encode(_events(frames, with_ids=session_id is not None))
+                yield _without_ids(frames) if session_id is None else _with_ids(frames)
 
 
-def _events(frames: list[Frame], *, with_ids: bool) -> str:
-    return "".join(
-        f"id: {frame.seq}\ndata: {frame.json}\n\n" if with_ids and frame.seq else f"data: {frame.json}\n\n"
-        for frame in frames
+@once_per_batch
+def _with_ids(frames: list[Frame]) -> bytes:
+    return sse.encode(
+        "".join(f"id: {each.seq}\ndata: {each.json}\n\n" if each.seq else f"data: {each.json}\n\n" for each in frames)
     )
+
+
+def _without_ids(frames: list[Frame]) -> bytes:
+    return sse.encode("".join(f"data: {frame.json}\n\n" for frame in frames))
 
 
 def _cursor(last_event_id: str | None, after: int | None) -> int | None:

@@ -174,6 +174,26 @@ async def test_a_client_may_ask_for_standard_updates(sqlite_database):
         assert history == [("user_message_chunk", "Hi."), ("agent_message_chunk", "Hello.")]
 
 
+async def test_a_late_initialize_leaves_a_subscription_as_it_began(sqlite_database):
+    async with open_api(sqlite_database, in_turn()) as api, open_socket(api) as socket:
+        await api.run()
+        await socket.call("session/load", sessionId="s")
+        await socket.call("initialize", _meta={"lingxi": {"updates": "standard"}})
+        await socket.call("session/prompt", **say("Go."))
+        await socket.until("task_completed")
+
+
+async def test_followers_of_different_sessions_and_seqs_each_get_their_own_batch(sqlite_database):
+    async with open_api(sqlite_database, in_turn()) as api, open_socket(api) as socket:
+        await api.run()
+        await api.run(id="other", session_id="t")
+        for id, after in [("s", 0), ("t", 0), ("s", 1), ("s", 0)]:
+            socket.updates.clear()
+            head = (await socket.call("session/subscribe", sessionId=id, after=after))["seq"]
+            heard = [(update["session_id"], update["seq"]) for update in socket.updates]
+            assert heard == [(id, seq) for seq in range(after + 1, head + 1)]
+
+
 async def test_calls_beyond_a_sockets_limit_are_refused(sqlite_database, monkeypatch):
     monkeypatch.setattr(over_websocket, "MAX_PENDING", 2)
     async with open_api(sqlite_database) as api, open_socket(api) as socket:

@@ -1,7 +1,6 @@
 """ACP on a WebSocket: a reader that never waits for a call, a task for each call, and one writer."""
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import trio
@@ -22,7 +21,6 @@ from appliance.storage.connections import AcpConnection
 
 MAX_PENDING = 256
 _PENDING_BYTES = 2 * MAX_REQUEST_BYTES
-_BATCH_CHARACTERS = 200_000
 _GOING_AWAY = 1001
 _POLICY_VIOLATION = 1008
 _REASON_BYTES = 123
@@ -47,7 +45,6 @@ class _Socket:
         self._watch = watch
         self._wire = wire
         self._outgoing, self._to_write = trio.open_memory_channel[list[str]](0)
-        self._batches = False
         self._pending = self._pending_bytes = 0
 
     async def run(self, connections: Connections, connection: AcpConnection | None) -> None:
@@ -55,7 +52,8 @@ class _Socket:
             writing.start_soon(self._write)
             with self._outgoing, contextlib.ExitStack() as joined:
                 async with trio.open_nursery() as nursery:
-                    self._updates = Updates(self._serving.control, self._identity, self._watch, nursery, self._notify)
+                    send = self._outgoing.send
+                    self._updates = Updates(self._serving.control, self._identity, self._watch, nursery, send)
                     subscriptions: Subscriptions = self._updates
                     if connection:
                         self._updates.standard = connection.standard
@@ -74,9 +72,6 @@ class _Socket:
             for message in messages:
                 await self._wire.write(message)
 
-    async def _notify(self, notifications: list[str]) -> None:
-        await self._outgoing.send(list(_batched(notifications)) if self._batches else notifications)
-
     async def _answer(self, text: str | bytes, task_status: trio.TaskStatus[None]) -> None:
         size, message = len(text), rpc.decode(text)
         count = min(len(message), rpc.MAX_BATCH) or 1 if isinstance(message, list) else 1
@@ -94,18 +89,9 @@ class _Socket:
         if method != INITIALIZE:
             return await self._methods.call(method, params)
         options, result = initialize(self._serving, params)
-        self._updates.standard, self._batches = options.updates == "standard", options.batches
+        self._updates.standard, self._updates.batches = options.updates == "standard", options.batches
         return result
 
 
 async def _refuse(method: str, params: dict[str, Any]) -> object:
     raise Unavailable(f"this socket has too many calls pending (at most {MAX_PENDING}). It is safe to resend.")
-
-
-def _batched(notifications: list[str]) -> Iterator[str]:
-    start = size = 0
-    for end, notification in enumerate(notifications, start=1):
-        size += len(notification)
-        if size >= _BATCH_CHARACTERS or end == len(notifications):
-            yield notification if end - start == 1 else f"[{','.join(notifications[start:end])}]"
-            start, size = end, 0

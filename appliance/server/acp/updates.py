@@ -1,7 +1,7 @@
 """The sessions that one socket or stream follows, as `session/update` notifications."""
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 import attrs
@@ -12,6 +12,7 @@ from appliance.control.streams import SessionStream
 from appliance.domain.codec import to_json
 from appliance.domain.events import Frame
 from appliance.domain.requests import Identity
+from appliance.server.batches import once_per_batch
 from appliance.server.responses import reportable
 from appliance.server.watcher import Watch
 from appliance.storage.connections import check_room
@@ -21,9 +22,13 @@ if TYPE_CHECKING:
 
 Send = Callable[[list[str]], Awaitable[None]]
 
+_BATCH_CHARACTERS = 200_000
+
 
 @attrs.define
 class _Subscription:
+    # Fixed, since a translation cannot begin in the middle.
+    standard: bool
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     # The seq up to which updates are on their way.
     sent: int = -1
@@ -44,6 +49,8 @@ class Updates:
 
     def __init__(self, control: ControlPlane, identity: Identity, watch: Watch, nursery: trio.Nursery, send: Send):
         self.standard = False
+        # Notifications that are pending together go as one JSON array.
+        self.batches = False
         self._control = control
         self._identity = identity
         self._watch = watch
@@ -57,14 +64,15 @@ class Updates:
             check_room(len(self._subscriptions))
         elif not replace:
             return
-        # A translation cannot begin in the middle.
-        await self._nursery.start(self._follow, session_id, None if self.standard else after)
+        await self._nursery.start(
+            self._follow, session_id, None if self.standard else after, _Subscription(self.standard)
+        )
 
     async def unsubscribe(self, session_id: str | None) -> None:
         self._drop(session_id)
 
     def sent_by_client(self, session_id: str, run_id: str) -> None:
-        if self.standard and (subscription := self._subscriptions.get(session_id)):
+        if (subscription := self._subscriptions.get(session_id)) and subscription.standard:
             subscription.translator(session_id).sent_by_client(run_id)
 
     async def reach(self, session_id: str, seq: int) -> None:
@@ -77,11 +85,13 @@ class Updates:
             subscription.scope.cancel()
             subscription.moved.unpark_all()
 
-    async def _follow(self, session_id: str | None, after: int | None, task_status: trio.TaskStatus[None]) -> None:
+    async def _follow(
+        self, session_id: str | None, after: int | None, subscription: _Subscription, task_status: trio.TaskStatus[None]
+    ) -> None:
         async with self._control.follow(self._identity, session_id, after) as stream:
             frames = await stream.pending() if isinstance(stream, SessionStream) else []
             self._drop(session_id)
-            subscription = self._subscriptions[session_id] = _Subscription()
+            self._subscriptions[session_id] = subscription
             task_status.started()
             try:
                 with subscription.scope, self._watch.scope():
@@ -101,16 +111,34 @@ class Updates:
                 self._watch.end(reportable(error))
 
     def _notifications(self, subscription: _Subscription, frames: list[Frame]) -> list[str]:
-        if not self.standard:
-            # Spliced, since a frame is encoded once for all of its readers.
-            return [
-                f'{_opening(frame.session_id)}{{"sessionUpdate":"{frame.kind}",{frame.json[1:]}}}}}' for frame in frames
-            ]
-        return [
+        if not subscription.standard:
+            return _spliced_in_arrays(frames) if self.batches else _spliced(frames)
+        notifications = [
             f"{_opening(frame.session_id)}{to_json(update)}}}}}"
             for frame in frames
             for update in subscription.translator(frame.session_id).translate(frame.data)
         ]
+        return list(_in_arrays(notifications)) if self.batches else notifications
+
+
+@once_per_batch
+def _spliced(frames: list[Frame]) -> list[str]:
+    """A frame is JSON already."""
+    return [f'{_opening(frame.session_id)}{{"sessionUpdate":"{frame.kind}",{frame.json[1:]}}}}}' for frame in frames]
+
+
+@once_per_batch
+def _spliced_in_arrays(frames: list[Frame]) -> list[str]:
+    return list(_in_arrays(_spliced(frames)))
+
+
+def _in_arrays(notifications: list[str]) -> Iterator[str]:
+    start = size = 0
+    for end, notification in enumerate(notifications, start=1):
+        size += len(notification)
+        if size >= _BATCH_CHARACTERS or end == len(notifications):
+            yield notification if end - start == 1 else f"[{','.join(notifications[start:end])}]"
+            start, size = end, 0
 
 
 @functools.lru_cache(maxsize=1024)
