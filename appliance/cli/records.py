@@ -13,7 +13,7 @@ from appliance.cli.runs import report_remains
 from appliance.cli.text import note, visible_json
 from appliance.control import operations
 from appliance.control.operations import Operation, Output
-from appliance.control.plane import MAX_PAGE
+from appliance.control.validation import MAX_PAGE
 from appliance.domain.errors import NotFound
 from appliance.domain.runs import Status
 from appliance.storage import store

@@ -12,7 +12,7 @@ from appliance.cli.records import _local_time, _table
 from appliance.cli.text import brief, note, visible_json
 from appliance.control import operations
 from appliance.control.operations import Operation, Output
-from appliance.control.plane import MAX_PAGE
+from appliance.control.validation import MAX_PAGE
 from appliance.domain.agents import DEFAULT_AGENT
 from appliance.domain.errors import Conflict, NotFound
 from appliance.domain.evaluations import Report, Split

@@ -21,8 +21,15 @@ from appliance.control.memory import Memory
 from appliance.control.memory_access import Access, MemorySettings
 from appliance.control.memory_erasure import keep_finishing_erasures
 from appliance.control.streams import AllSessionsStream, SessionStream
-from appliance.control.validation import MAX_PAGE as MAX_PAGE
-from appliance.control.validation import RequestOptions, check_page, check_seconds, host_folder, parse, parse_request
+from appliance.control.validation import (
+    MAX_PAGE,
+    RequestOptions,
+    check_page,
+    check_seconds,
+    host_folder,
+    parse,
+    parse_request,
+)
 from appliance.control.webhooks import Webhook, WebhookSender
 from appliance.domain.agents import DEFAULT_AGENT, Agent, Roster, Tenant
 from appliance.domain.deliveries import Delivery, DeliveryState

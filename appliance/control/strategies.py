@@ -5,7 +5,8 @@ from typing import Annotated
 import attrs
 import msgspec
 
-from appliance.control.plane import MAX_PAGE, ControlPlane
+from appliance.control.plane import ControlPlane
+from appliance.control.validation import MAX_PAGE
 from appliance.domain.agents import DEFAULT_AGENT
 from appliance.domain.codec import well_formed
 from appliance.domain.errors import Forbidden, TooLarge

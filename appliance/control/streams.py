@@ -7,7 +7,7 @@ from typing import Self
 import trio
 
 from appliance.domain.errors import NotFound
-from appliance.domain.events import Frame, deletion_frame
+from appliance.domain.events import Frame, deletion_frame, empty_snapshot
 from appliance.domain.requests import Identity
 from appliance.domain.sessions import SessionStatus
 from appliance.storage import journal
@@ -110,7 +110,8 @@ class AllSessionsStream:
         self._streams: dict[int, SessionStream] = {}
         # Idle sessions are not followed, and their cursors let them resume without a new snapshot.
         self._cursors: dict[int, int] = {}
-        self._deletions: list[Frame] = []
+        self._notices: list[Frame] = []
+        self._opened_at = time.time()
         self._since = 0.0
         self._next_discovery = 0.0
         self._changed.set()
@@ -131,8 +132,8 @@ class AllSessionsStream:
         while True:
             if self._changed.is_set and trio.current_time() >= self._next_discovery:
                 await self._discover()
-            if self._deletions:
-                frames, self._deletions = self._deletions, []
+            if self._notices:
+                frames, self._notices = self._notices, []
                 return frames
             for key, stream in list(self._streams.items()):
                 if frames := await stream.pending():
@@ -156,7 +157,7 @@ class AllSessionsStream:
             if session.seq == DELETED:
                 stream = self._streams.pop(session.key, None)
                 if not (first or self._cursors.get(session.key) == DELETED or (stream and stream.ended)):
-                    self._deletions.append(deletion_frame(session.id))
+                    self._notices.append(deletion_frame(session.id))
                 if stream:
                     stream.close()
                 self._cursors[session.key] = DELETED
@@ -164,6 +165,10 @@ class AllSessionsStream:
                 if (cursor := self._cursors.pop(session.key, None)) == session.seq and idle:
                     self._cursors[session.key] = session.seq
                 else:
+                    if cursor is None and session.seq and session.created_at > self._opened_at:
+                        # It began under the caller's eyes, so none of its events is folded away.
+                        self._notices.append(empty_snapshot(session.id))
+                        cursor = 0
                     self._streams[session.key] = SessionStream(
                         self._store, self._identity, session, cursor, self._woken
                     )

@@ -85,6 +85,11 @@ def live_frame(kind: str, session_id: str, run_id: str, **fields: object) -> Fra
     return Frame(kind, session_id, None, to_json({"kind": kind, "session_id": session_id, "run_id": run_id} | fields))
 
 
+def empty_snapshot(session_id: str) -> Frame:
+    data = {"kind": SNAPSHOT, "session_id": session_id, "seq": 0, "before": None, "state": empty_state()}
+    return Frame(SNAPSHOT, session_id, 0, to_json(data))
+
+
 def deletion_frame(session_id: str) -> Frame:
     """The last frame of a session. Its journal is gone, so it has no seq."""
     data = {"kind": Kind.SESSION_STATUS_CHANGED, "session_id": session_id, "patch": {"session": {session_id: None}}}

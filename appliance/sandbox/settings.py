@@ -17,7 +17,7 @@ class SandboxSettings:
     processes: int = 1024
     file_size_mb: int = 2048
     scratch_mb: int = 1024
-    output_bytes: int = 30_000
+    output_bytes: int = MEGABYTE
     streamed_bytes: int = MEGABYTE
     # Host paths: absolute, or starting with ~.
     read_only: tuple[str, ...] = ()

@@ -71,6 +71,8 @@ def expire(tx: Transaction, run: RunRow, key: int) -> None:
     if wait.status is not WaitStatus.OPEN:
         return
     waits.close(tx, run, row, WaitStatus.EXPIRED)
+    # So that its checks look at the journal, and find the gap.
+    run.has_effects = True
     tx.interrupt(run)
     _give_receipt(tx, run, row)
     for parked in waits.parked_on(tx, row):

@@ -77,6 +77,8 @@ class Tool:
         if inspect.isgeneratorfunction(self.function) or inspect.isasyncgenfunction(self.function):
             raise TypeError("a tool returns its result; it cannot be a generator")
         approval = options.get("approval", False)
+        if isinstance(approval, str):
+            raise TypeError(f"approval must be True, False or a function, not {approval!r}")
         self.approval: bool | Hook = self._hook("approval", approval) if callable(approval) else bool(approval)
         self.authorize, self.preview, self.reconcile = (
             self._hook(role, hook) if (hook := options.get(role)) else None

@@ -12,6 +12,7 @@ from appliance.domain.events import Event, Kind, State
 from appliance.domain.messages import ToolCall
 from appliance.domain.outcomes import Check, Obligation, Outcome, judge
 from appliance.domain.runs import Status
+from appliance.domain.waits import WaitKind, WaitStatus
 from appliance.storage import journal, states
 from appliance.storage.database import Connection
 from appliance.storage.rows import RunRow
@@ -47,6 +48,8 @@ async def check_outcome(run: ActiveRun, answer: Any, gaps: list[str]) -> Outcome
     checks = [*asked, *await _verify_actions(run, own), *await workspace.check_files(run, state, own)]
     checks += await workspace.check_attached(run)
     gaps += [action.gap for action in own if action.status is ActionStatus.UNKNOWN]
+    expired = (wait for wait in state["waits"].values() if wait["status"] == WaitStatus.EXPIRED)
+    gaps += [f"`{w['tool']}` was not run: its approval expired." for w in expired if w["kind"] == WaitKind.APPROVAL]
     for task in tasks:
         if task.status is Status.COMPLETED and task.result:
             checks += [

@@ -61,7 +61,7 @@ async def _transact(run: ActiveRun, allowed: Allowed, then: Then | None) -> Stop
         if not await run.lease.transact(intent(run, allowed), in_transaction, limit):
             return Stop.STALE
     except ToolFailed as failure:
-        problem = f"{report(run, allowed, failure.__cause__ or failure)} Nothing was saved."
+        problem = f"{report(run, allowed, failure.__cause__ or failure).rstrip('. ')}. Nothing was saved."
     except ToolTimedOut:
         problem = f"Timed out after {limit:g} s. Nothing was saved."
     except (Unavailable, AlreadyCommitted):

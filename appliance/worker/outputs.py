@@ -36,6 +36,8 @@ def describe(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     if "no running event loop" in text or "unrecognized yield message" in text:
         text += ' (A tool that uses asyncio libraries is declared with loop="asyncio".)'
+    if 'near "%": syntax error' in text:
+        text += " (On SQLite a placeholder is ?, not %s.)"
     return cut(well_formed(text), _ERROR_CHARACTERS)
 
 

@@ -133,3 +133,14 @@ async def test_a_session_made_ahead_takes_its_first_request_as_title_unless_it_w
     titles = {session.id: session.title for session in await control.list_sessions(ME)}
     assert titles == {"plain": "Count the stars.", "named": "Mine"}
     assert (await runtime.records("named"))["session"]["named"]["title"] == "Mine"
+
+
+async def test_the_stream_of_all_sessions_shows_a_new_one_from_its_first_event(start):
+    runtime = await start(turns("Done."))
+    async with runtime.control.follow(ME) as stream:
+        await runtime.run()
+        frames = []
+        with trio.fail_after(PATIENCE):
+            while "task_completed" not in [frame.kind for frame in frames]:
+                frames += await anext(stream)
+    assert [(frame.kind, frame.seq) for frame in frames[:2]] == [("session_runtime_state", 0), ("task_created", 1)]

@@ -33,7 +33,8 @@ async def test_a_command_that_cannot_be_passed_is_refused(site):
 async def test_one_huge_line_is_kept_as_head_and_tail_in_flat_memory(site):
     tracemalloc.start()
     try:
-        output = (await site.run("printf start; head -c 200000000 /dev/zero; printf end")).output
+        flood = "printf start; head -c 200000000 /dev/zero; printf end"
+        output = (await site.run(flood, settings=SandboxSettings(output_bytes=30_000))).output
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

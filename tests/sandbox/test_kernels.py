@@ -57,7 +57,8 @@ async def test_failures_show_only_the_users_frames_and_keep_the_kernel(site):
 
 
 async def test_output_and_values_are_bounded(site):
-    result = await site.cell("print('x' * 5_000_000); '\\ud800' * 5_000_000")
+    access = site.access(settings=SandboxSettings(output_bytes=30_000))
+    result = await site.cell("print('x' * 5_000_000); '\\ud800' * 5_000_000", access=access)
     assert result.output.omitted_bytes == 5_000_001 - 30_000
     assert "characters omitted" in result.value
 

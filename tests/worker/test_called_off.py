@@ -2,7 +2,7 @@
 
 from appliance import tool
 from appliance.eval import ToolCall
-from tests.support.runtime import ME, Hold, Script, echo, happens, one_database, turns
+from tests.support.runtime import ME, Hold, Script, Spy, act, echo, happens, one_database, turns
 
 
 @one_database
@@ -37,3 +37,11 @@ async def test_null_stands_for_an_optional_argument_left_out_but_not_for_a_requi
 
     assert await result_of("a", {"name": "hi", "times": None}) == "hihi"
     assert "Expected `str`, got `null`" in await result_of("b", {"name": None})
+
+
+@one_database
+async def test_a_run_whose_approval_expired_is_not_reported_as_satisfied(start):
+    runtime = await start(turns(act(), "Done."), tools=[Spy(approval=True)])
+    await runtime.send(wait_timeout=0.01)
+    outcome = (await runtime.until(lambda state: state.outcome)).outcome
+    assert (outcome.goal, outcome.gaps) == ("partial", ("`act` was not run: its approval expired.",))

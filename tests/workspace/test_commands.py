@@ -27,6 +27,15 @@ async def test_output_is_shown_while_the_command_runs(site):
     assert site.told == ["begun\n[exit code 0]"]
 
 
+async def test_long_output_can_be_paged_and_what_was_dropped_is_counted(site):
+    await site.run(shell("seq 100000"), call("read_output", id="r1.1.0", page=10), shell("yes | head -c 5000000"))
+    cut, page, flood = site.told
+    assert "read_output" in cut
+    assert "\n50000\n" in page
+    assert "\n50000\n" not in cut
+    assert f"[{5_000_000 - 2**20:,} bytes omitted" in flood
+
+
 async def test_a_timeout_keeps_the_output_and_the_changes(site):
     await site.run(shell(f"touch a; {UNTIL_GO}", timeout=0.5))
     assert site.told == ["begun\nIt timed out, and was stopped."]

@@ -75,7 +75,7 @@ async def job(ctx: ToolContext, id: str, action: Literal["poll", "stop"] = "poll
     status = (
         "It is still running." if state.ending is None else ENDINGS.get(state.ending, f"[exit code {state.exit_code}]")
     )
-    return f"{state.output.text.rstrip()}\n{status}".lstrip("\n")
+    return f"{shown(state.output)}\n{status}".lstrip("\n")
 
 
 def _git_conduct(desk: Desk, arguments: Arguments) -> Conduct:
@@ -132,10 +132,18 @@ def _words(args: list[str] | str) -> list[str]:
     return words
 
 
+def shown(output: Output) -> str:
+    """The count of what was dropped goes last, where a further cut for the model leaves it in view."""
+    dropped = (
+        f"\n[{output.omitted_bytes:,} bytes omitted from the middle were not kept]" if output.omitted_bytes else ""
+    )
+    return output.text.rstrip() + dropped
+
+
 def _report(desk: Desk, output: Output, ending: Ending, exit_code: int) -> str:
     desk.facts["exit_code"] = exit_code
     status = ENDINGS.get(ending, f"[exit code {exit_code}]")
-    text = f"{output.text.rstrip()}\n{status}".lstrip("\n")
+    text = f"{shown(output)}\n{status}".lstrip("\n")
     if exit_code or ending is not Ending.FINISHED:
         raise ToolError(text)
     return text

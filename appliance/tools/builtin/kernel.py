@@ -3,7 +3,7 @@
 from appliance.domain.actions import Conduct
 from appliance.domain.errors import ToolError
 from appliance.sandbox import Ending
-from appliance.tools.builtin.commands import ENDINGS
+from appliance.tools.builtin.commands import ENDINGS, shown
 from appliance.tools.builtin.declaring import COMMAND_TOOL_TIMEOUT, Arguments, builtin, check_timeout, running_code
 from appliance.tools.context import ToolContext
 from appliance.tools.desk import Desk
@@ -30,7 +30,7 @@ async def python(ctx: ToolContext, code: str, timeout: float = 120) -> str:
     cell = await kernels.run(desk.kernel_owner, code, desk.access, timeout=timeout, host=desk.host, on_output=desk.show)
     parts = (
         cell.new_kernel and desk.used_python and "[The kernel was restarted, so earlier variables were lost.]",
-        cell.output.text.rstrip(),
+        shown(cell.output),
         cell.value,
         cell.error and cell.error.rstrip(),
         ENDINGS.get(cell.ending),
