@@ -20,7 +20,7 @@ from appliance.tui.commands import COMMANDS, KEYS, draw_key, palette
 from appliance.tui.composer import Composer
 from appliance.tui.desk import Desk
 from appliance.tui.outline import roots
-from appliance.tui.paint import BAD, BLANK, BOLD, CAUTION, DIM, PLAIN, Lines, prose, safe
+from appliance.tui.paint import BAD, BLANK, BOLD, CAUTION, DIM, PLAIN, Lines, prose
 from appliance.tui.pane import Entry, Pane
 from appliance.tui.status import Bar, place_of, status_line, title_line
 from appliance.tui.team import team_entries
@@ -30,11 +30,12 @@ from appliance.ui import RUNTIME_STATE, Changes, Connection, ConnectionStatus, S
 from appliance.ui.reducer import DRAFTS, HEARTBEATS, OUTPUTS
 from appliance.ui.replies import parse_reply
 from appliance.ui.team import task_name
+from appliance.ui.text import visible
 
-_FRAME_SECONDS = 0.05
+_FRAME_SECONDS = 0.07
 _WIDE = 110
-# The two bars, the composer in its frame, and a notice.
-_OTHER_LINES = 6
+# The two bars, a line of the conversation, a notice, and the composer in its frame.
+_OTHER_LINES = 7
 _NOTICE_SECONDS, _AGAIN_SECONDS, _INBOX_SECONDS = 8.0, 2.0, 5.0
 _NOTICE_STYLES = {"information": PLAIN, "warning": CAUTION, "error": BAD}
 # A path such as /etc/hosts is no command.
@@ -112,7 +113,7 @@ class Tui(App[None], inherit_bindings=False):
 
     def give_back(self, text: str) -> None:
         if not self.composer.text:
-            self.composer.put(text)
+            self.composer.put(visible(text))
 
     def copy(self, text: str) -> None:
         self.copy_to_clipboard(text)
@@ -206,8 +207,11 @@ class Tui(App[None], inherit_bindings=False):
         wait = msgspec.convert(records[ids[place]], Wait)
         task = task_name(view.state, wait.run_id)
         self.card.present(wait, task, f"{place + 1} of {len(ids)}" if ids[1:] else "", asked_for=bool(step))
-        self.card.fit(self.size.height - _OTHER_LINES)
+        self._fit_card()
         return self._ring_for(set(ids))
+
+    def _fit_card(self) -> None:
+        self.card.fit(self.size.height - _OTHER_LINES - max(self.composer.size.height - 1, 0))
 
     def _draw_bars(self) -> None:
         self._title_bar.present(*title_line(self.desk, self.size.width))
@@ -245,6 +249,8 @@ class Tui(App[None], inherit_bindings=False):
         self._draw_hints()
 
     def on_text_area_changed(self) -> None:
+        if self.card.wait:
+            self.call_after_refresh(self._fit_card)
         self._draw_hints()
 
     def on_pane_moved(self) -> None:
@@ -257,7 +263,7 @@ class Tui(App[None], inherit_bindings=False):
             return []
         own = set(roots(view))
         messages = (each for each in view.state["messages"].values() if each["run_id"] in own and "from" not in each)
-        return [safe(message["text"]) for message in messages if message["role"] == "user"]
+        return [visible(message["text"]) for message in messages if message["role"] == "user"]
 
     def _submit(self, *, queue: bool = False) -> None:
         if not self.composer.text.strip():
@@ -323,6 +329,8 @@ class Tui(App[None], inherit_bindings=False):
             is_text = isinstance(event, events.Paste) or event.is_printable
             if is_text and self.focused in (self.transcript, self.team, None):
                 self._main.set_focus(self.composer)
+        if isinstance(event, events.Paste):
+            event.text = visible(re.sub(r"\r\n?", "\n", event.text))
         return await super().on_event(event)
 
     def action_focus_next(self) -> None:

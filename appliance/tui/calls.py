@@ -37,7 +37,7 @@ def draw_call(width: int, call: Record, change: Record | None, live: str, waitin
         lines += paint.marked(_arguments(width - 2, call, subject, change), ("  ", PLAIN))
     telling = is_command or call["name"] == "ask" or status != ActionStatus.SUCCEEDED
     if output and (unfolded or telling):
-        lines += tail(width, output, _UNFOLDED if unfolded else _FOLDED_OUTPUT)
+        lines += tail(width, output, _UNFOLDED if unfolded else _FOLDED_OUTPUT, words=telling and not is_command)
     if change:
         lines += draw_files(width, change, unfolded, named=[each["path"] for each in change["files"]] != [subject])
     return [paint.BLANK, *lines] if call.get("check") else lines
@@ -67,11 +67,11 @@ def draw_files(width: int, change: Record, unfolded: bool, named: bool = True) -
     return lines
 
 
-def tail(width: int, output: str, most: int) -> Lines:
+def tail(width: int, output: str, most: int, *, words: bool = False) -> Lines:
     """The end of an output, behind a margin that keeps it from passing for ours."""
     total = output.count("\n") + 1
     kept = _OVERDRAWN.sub("", "\n".join(output.rsplit("\n", most)[-most:])[-most * width :])
-    lines = paint.verbatim(width - 4, kept, DIM)[-most:]
+    lines = (paint.prose if words else paint.verbatim)(width - 4, kept, DIM)[-most:]
     earlier = [row(width - 4, (f"… {count(total - most, 'earlier line')}", DIM))] if total > most else []
     return paint.marked(earlier + lines, _MARGIN)
 

@@ -226,7 +226,7 @@ async def _check(tui: "Tui", command: str) -> None:
 @_command("rename", "Give the session another title")
 async def _rename(tui: "Tui", title: str) -> None:
     view = _view(tui)
-    if title := title or await tui.push_screen_wait(Question("Title", view.session["title"])) or "":
+    if title := title or await tui.push_screen_wait(Question("Title", view.session.get("title", ""))) or "":
         await tui.desk.on_trio(tui.desk.client.rename_session(view.id, title))
 
 

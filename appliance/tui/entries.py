@@ -50,8 +50,9 @@ def _message(view: SessionView, id: str, unfolded: bool) -> Drawing | None:
 
 def _call(view: SessionView, id: str, unfolded: bool) -> Drawing | None:
     call = view.state["tool_calls"][id]
-    if call["name"] == "delegate" and call["status"] == "succeeded" and isinstance(call["arguments"], dict):
-        ids = [f"{call['run_id']}:{task['id']}" for task in call["arguments"]["tasks"]]
+    delegated = call["name"] == "delegate" and call["status"] == "succeeded" and call["arguments"].get("tasks")
+    if isinstance(delegated, list):
+        ids = [f"{call['run_id']}:{task.get('id')}" for task in delegated if isinstance(task, dict)]
         rows = [task_row(view, id) for id in ids if id in view.state["runs"]]
         return _draw_delegation, rows, unfolded
     live, change = view.outputs.get(id), view.state["changes"].get(id)
@@ -78,8 +79,10 @@ def _outcome(view: SessionView, id: str, unfolded: bool) -> Drawing | None:
 
 def _error(view: SessionView, id: str, unfolded: bool) -> Drawing | None:
     error = view.state["errors"][id]
-    if view.state["runs"][error["run_id"]]["status"] == Status.FAILED:
+    if (status := view.state["runs"][error["run_id"]]["status"]) == Status.FAILED:
         return None
+    # While the run goes on, it is why nothing is happening.
+    unfolded = unfolded or status not in ENDED
     return _draw_aside, f"attempt {error['attempt']} at {error['model']} failed", error["message"], unfolded
 
 

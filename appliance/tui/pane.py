@@ -1,7 +1,9 @@
 """The one scrolling widget: entries drawn to lines, each again only when its content changes, with a cursor."""
 
 import bisect
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar
 
@@ -19,6 +21,8 @@ from textual.strip import Strip
 
 from appliance.tui.paint import BLANK, Lines, Part, row
 
+# The gutter, and room for the scrollbar whether or not it shows, so that nothing rewraps when it comes.
+_MARGINS = 3
 _GUTTER = Strip([Segment(" ", Style())])
 _CURSOR = Strip([Segment("▌", Style(color="cyan"))])
 
@@ -80,8 +84,7 @@ class Pane(ScrollView, can_focus=True):
         self._entries = entries
         if not self.size.width:
             return
-        # The gutter, and room for the scrollbar whether or not it shows, so that nothing rewraps when it comes.
-        width = self.size.width - 3
+        width = self.size.width - _MARGINS
         known = self._drawn if width == self._width else {}
         drawn = {}
         for entry in entries:
@@ -133,15 +136,18 @@ class Pane(ScrollView, can_focus=True):
         self.following = self.FOLLOWS and new_value >= self.max_scroll_y
         self.post_message(self.Moved())
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        if self.styles.gutter.totals != (0, 0) or self.app.no_color:
+            return super().render_lines(crop)
+        # With no border to add, Textual's styling of each line is most of what a frame costs, and changes nothing.
+        return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]
+
     def render_line(self, y: int) -> Strip:
         y += self.scroll_offset.y
         line = self.lines[y] if y < len(self.lines) else BLANK
-        if self.text_selection and (span := self.text_selection.get_span(y)):
-            start, end = cell_len(line.text[: span[0]]), cell_len(line.text[: None if span[1] < 0 else span[1]])
-            line = line.crop(0, start) + line.crop(start, end).apply_style(Style(reverse=True)) + line.crop(end)
         pointed = y in self._spans.get(self.cursor, ()) and line is not BLANK and (self.has_focus or not self.can_focus)
-        line = (_CURSOR if pointed else _GUTTER) + line.apply_offsets(0, y)
-        return line.adjust_cell_length(self.size.width, Style()).apply_style(self.rich_style)
+        selected = self.text_selection and self.text_selection.get_span(y)
+        return _finished(_Same(line), y, self._width + _MARGINS, pointed, selected)
 
     def get_selection(self, selection: Selection) -> tuple[str, str]:
         return selection.extract("\n".join(line.text.rstrip() for line in self.lines)), "\n"
@@ -150,7 +156,7 @@ class Pane(ScrollView, can_focus=True):
         top, following = self.scroll_offset.y, self.following
         anchor = self._key_at(top)
         into = 0 if anchor is None else top - self._spans[anchor].start
-        self.lines, self._spans = [], {}
+        before, self.lines, self._spans = self.lines, [], {}
         for key, (_, lines) in self._drawn.items():
             self._spans[key] = range(len(self.lines), len(self.lines) + len(lines))
             self.lines += lines
@@ -161,7 +167,9 @@ class Pane(ScrollView, can_focus=True):
             # What is being read stays put, whatever changes above it.
             self._scroll_to_line(self._spans[anchor].start + into)
         self.following = following
-        self.refresh()
+        same = sum(1 for _ in itertools.takewhile(bool, map(operator.is_, before[top:], self.lines[top:])))
+        # Scrolling repaints by itself. Otherwise only what follows the first changed line goes to the terminal.
+        self.refresh_lines(top + same, max(self.size.height - same, 1))
 
     def _scroll_to_line(self, y: int) -> None:
         self.scroll_target_y = self.scroll_y = y
@@ -171,3 +179,20 @@ class Pane(ScrollView, can_focus=True):
     def _key_at(self, y: int) -> Hashable:
         place = bisect.bisect_right([span.stop for span in self._spans.values()], y)
         return next(itertools.islice(self._spans, place, None), None)
+
+
+@attrs.frozen
+class _Same:
+    """A line as a cache key, by identity."""
+
+    line: Strip = attrs.field(eq=id)
+
+
+@functools.lru_cache(maxsize=1024)
+def _finished(same: _Same, y: int, width: int, pointed: bool, selected: tuple[int, int] | None) -> Strip:
+    line = same.line
+    if selected:
+        start, end = (cell_len(line.text[: None if place < 0 else place]) for place in selected)
+        line = line.crop(0, start) + line.crop(start, end).apply_style(Style(reverse=True)) + line.crop(end)
+    # The offsets are how the mouse finds its place in the text.
+    return ((_CURSOR if pointed else _GUTTER) + line.apply_offsets(0, y)).adjust_cell_length(width, Style())

@@ -77,7 +77,7 @@ def team_entries(view: SessionView, selected: str | None) -> list[Entry]:
             done = sum(view.state["runs"][id]["status"] == Status.COMPLETED for id in own)
             entries.append(Entry(root, _draw_request, (mark_of(view, root), request_of(view, root), done, len(own))))
             entries += branch(root, "")
-    leader = option(LEADER, ("Leader", _emphasis(selected is None)), right=[(view.session["leader"], DIM)])
+    leader = option(LEADER, ("Leader", _emphasis(selected is None)), right=[(view.session.get("leader", ""), DIM)])
     return entries and [leader, *entries]
 
 

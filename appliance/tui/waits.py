@@ -109,6 +109,7 @@ class WaitCard(Vertical):
         """On a small screen, the preview takes all that the options and the border leave."""
         left = height - 2 - min(len(self._options.choices()), height // 3)
         self._preview.styles.max_height = max(min(left, max(height // 2, 14)), 2)
+        self._options.styles.margin = (int(height > 24), 0, 0, 0)
 
     def take_keyboard(self) -> None:
         self.screen.set_focus(self._options)

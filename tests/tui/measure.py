@@ -24,8 +24,13 @@ CHUNKS_A_SECOND, SECONDS = 200, 20
 
 
 class Terminal:
-    def __init__(self, descriptor):
-        self.descriptor, self.received = descriptor, 0
+    def __init__(self, descriptor, pid):
+        self.descriptor, self._pid, self.received = descriptor, pid, 0
+
+    @property
+    def cpu_ms(self):
+        """The TUI's own time, which tells more than the clock on a busy machine. Linux only."""
+        return int(Path(f"/proc/{self._pid}/schedstat").read_text().split()[0]) / 1e6
 
     def read(self, seconds, until=None):
         """The milliseconds until some text is drawn. Without one, it only keeps the output flowing."""
@@ -57,7 +62,7 @@ def open_terminal(site, *flags):
     environ = {"HOME": str(site.folder), "TERM": "xterm-256color", "LANG": "C.UTF-8", "LINGXI_TOKEN": TOKEN}
     with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environ) as process:
         try:
-            yield Terminal(ours)
+            yield Terminal(ours, process.pid)
         finally:
             process.kill()
             os.close(ours)
@@ -65,11 +70,12 @@ def open_terminal(site, *flags):
 
 
 def first_paint(site, text, *flags):
-    times = []
+    times, own = [], []
     for _ in range(5):
         with open_terminal(site, *flags) as terminal:
             times.append(terminal.read(30, text))
-    return f"p50 {statistics.median(times):.0f} ms, best {min(times):.0f} ms"
+            own.append(terminal.cpu_ms)
+    return f"p50 {statistics.median(times):.0f} ms, best {min(times):.0f} ms, CPU {statistics.median(own):.0f} ms"
 
 
 def stream():
@@ -98,9 +104,10 @@ def main():
             print("key to screen, idle:", terminal.echoes(0x4E00, 40))
             os.write(terminal.descriptor, f"\x15{site.script('Stream.', stream())}\r".encode())
             terminal.read(30, "token bucket")
-            began, terminal.received = time.monotonic(), 0
+            began, own, terminal.received = time.monotonic(), terminal.cpu_ms, 0
             print(f"key to screen, {CHUNKS_A_SECOND} chunks/s:", terminal.echoes(0x5E00, 120))
-            print(f"output meanwhile: {terminal.received / (time.monotonic() - began) / 1000:.0f} kB/s")
+            took = 1000 * (time.monotonic() - began)
+            print(f"meanwhile: {terminal.received / took:.0f} kB/s, {(terminal.cpu_ms - own) / took:.0%} of a core")
 
 
 if __name__ == "__main__":

@@ -37,11 +37,11 @@ def test_a_reply_streams_and_the_run_is_steered_queued_behind_and_stopped(site):
 def test_the_composer_takes_lines_pastes_history_and_completions(site):
     async def act(seat):
         seat.press(*"onx", "backspace", "e", "ctrl+j", *"two\\", "enter")
-        seat.tui.post_message(events.Paste("three\n\tfour"))
+        seat.tui.post_message(events.Paste("three\r\tfour\x07"))
         seat.press("enter")
         await seat.sees("Heard: one", "idle")
         messages = seat.tui.desk.view.state["messages"].values()
-        assert [each["text"] for each in messages if each["role"] == "user"] == ["one\ntwo\nthree\n\tfour"]
+        assert [each["text"] for each in messages if each["role"] == "user"] == ["one\ntwo\nthree\n\tfour\\x07"]
         seat.press(*"half", "up")
         await seat.until(lambda: seat.tui.composer.text.startswith("one\n"))
         seat.press("down")
@@ -55,6 +55,22 @@ def test_the_composer_takes_lines_pastes_history_and_completions(site):
         assert seat.tui.desk.latest_run["permission"] == "read"
 
     sit(site, act)
+
+
+def test_a_commands_output_shows_while_it_runs_also_in_a_session_that_was_made_empty(site):
+    site.call("POST", "/sessions", id="empty")
+    site.script("Build.", says("", ("shell", {"command": "seq 101 110; sleep 600"})))
+
+    async def act(seat):
+        await seat.sees("This session works in")
+        seat.enter("Build.")
+        await seat.sees("6 earlier lines", "│ 110", "running", without="│ 101")
+        seat.press("ctrl+o")
+        await seat.sees("│ 101")
+        seat.enter("/stop")
+        await seat.sees("Stopped")
+
+    sit(site, act, "empty")
 
 
 def test_escapes_and_markup_are_shown_and_wide_characters_line_up(site):
@@ -129,7 +145,7 @@ def test_scrolling_up_reaches_the_start_of_a_session_that_is_longer_than_its_sna
         seat.press("enter")
         await seat.sees("Heard: Request 59.", "≥$")
         assert seat.tui.desk.view.before
-        await seat.until(lambda: seat.press("pageup") or "Heard: Request 0." in seat.screen)
+        await seat.until(lambda: seat.press(*["pageup"] * 3) or "Heard: Request 0." in seat.screen)
         await seat.call("POST", "/runs", text="One more.", id="more", session_id="long")
         await seat.until(lambda: "more.1" in seat.tui.desk.view.state["messages"])
         await seat.sees("Heard: Request 0.", "down to the latest")
