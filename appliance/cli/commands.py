@@ -315,6 +315,25 @@ def demo(**options: Any) -> None:
 
 
 @main.command()
+@click.option("--session", metavar="ID", help="Open this session. Default: a new one.")
+@click.option("--workspace", metavar="DIR", help="The folder that new sessions work in. Default: this one.")
+@click.option("--home", is_flag=True, help="Give each new session a home of its own.")
+@_url
+@_storage
+@_execution
+def tui(session: str | None, workspace: str | None, home: bool, **flags: Any) -> None:
+    """Work with the appliance in this terminal.
+
+    It starts an appliance if none is running. Leaving stops neither that nor any run.
+    """
+    from appliance.cli.tui import tui
+    from appliance.tui.loops import run_as_guest
+
+    # A log line would be written across the screen.
+    _launch(lambda: tui(flags, session, workspace, home=home), logging.CRITICAL, run=run_as_guest)
+
+
+@main.command()
 @_url
 @_storage
 @_execution
@@ -345,12 +364,12 @@ def _execute(
     _launch(lambda: work(load_configuration(flags, os.environ)), log_level)
 
 
-def _launch(work: "Callable[[], Awaitable[Exit]]", log_level: int) -> NoReturn:
+def _launch(work: "Callable[[], Awaitable[Exit]]", log_level: int, **options: Any) -> NoReturn:
     from appliance.cli.process import run_to_exit
 
     gc.freeze()
     gc.enable()
-    run_to_exit(work, log_level)
+    run_to_exit(work, log_level, **options)
 
 
 def _follow(flags: dict[str, Any], work: "Callable[[RunCommand], Awaitable[Exit]]") -> NoReturn:
