@@ -1,6 +1,7 @@
 """Following sessions. The journal is the only buffer that grows: a slow reader falls back to reading it."""
 
 import contextlib
+import operator
 import time
 from typing import Self
 
@@ -16,6 +17,7 @@ from appliance.storage.sessions import changed_since
 from appliance.storage.store import Store
 from appliance.storage.tasks import Signal
 
+_SEQ = operator.attrgetter("seq")
 FIRST_SESSIONS = 50
 _DISCOVERY_INTERVAL = 0.05
 # Commits are not in clock order, and machines' clocks differ.
@@ -83,8 +85,14 @@ class SessionStream:
     def _take_live(self) -> list[Frame]:
         assert self.cursor is not None
         self._drafts_lost |= self._follower.overflowed
+        offered = self._follower.take()
+        if not self._drafts_lost and list(map(_SEQ, offered)) == list(
+            range(self.cursor + 1, self.cursor + 1 + len(offered))
+        ):
+            self.cursor += len(offered)
+            return offered
         frames = []
-        for frame in self._follower.take():
+        for frame in offered:
             if frame.seq is None:
                 if not self._drafts_lost:
                     frames.append(frame)

@@ -40,15 +40,14 @@ class Follower:
         self._frames: list[Frame] = []
         self._size = 0
 
-    def offer(self, frame: Frame) -> None:
-        if frame.seq:
-            self.head = max(self.head, frame.seq)
-        self._size += len(frame.json)
+    def offer(self, frames: list[Frame], size: int, head: int) -> None:
+        self.head = max(self.head, head)
+        self._size += size
         if self._size > _FOLLOWER_BUFFER_CHARACTERS:
             self._frames.clear()
             self.overflowed = True
         else:
-            self._frames.append(frame)
+            self._frames += frames
 
     def take(self) -> list[Frame]:
         frames, self._frames, self._size, self.overflowed = self._frames, [], 0, False
@@ -152,7 +151,7 @@ class Feed:
 
     def show(self, session: int, frame: Frame) -> None:
         """A draft or a heartbeat."""
-        self._offer(session, frame)
+        self._offer(session, [frame])
         if self.relay.is_wanted(session):
             self.relay.send(session, frame)
 
@@ -163,7 +162,7 @@ class Feed:
             return
         for session, frame in self.relay.hear(payload, self._followers):
             if frame:
-                self._offer(session, frame)
+                self._offer(session, [frame])
             else:
                 for draft in self._own_drafts(session):
                     self.relay.send(session, draft)
@@ -183,10 +182,13 @@ class Feed:
             self.unannounced = True
             _set([self.to_announce, *self.on_commit])
         if self._followers:
+            frames: dict[int, list[Frame]] = {}
             for session, seq, run_key, at, _, kind, patch in news.events:
                 if session in self._followers:
                     run = tx.runs[run_key]
-                    self._offer(session, event_frame(run.session_id, seq, run.id, kind, at, patch))
+                    frames.setdefault(session, []).append(event_frame(run.session_id, seq, run.id, kind, at, patch))
+            for session, events in frames.items():
+                self._offer(session, events)
         if len(self.unsettled) < _REMEMBERED_RUNS:
             for run in news.enqueued:
                 self.unsettled[run.name] = run.principal
@@ -211,8 +213,7 @@ class Feed:
             return
         news, settled = await read(_progress, dict(self._followed), list(self._waiters))
         for session, head, frames in news:
-            for frame in frames:
-                self._offer(session, frame)
+            self._offer(session, frames)
             if head == DELETED:
                 self._end_following(session)
             elif frames and frames[-1].seq < head:
@@ -220,13 +221,15 @@ class Feed:
         for name in settled:
             self._wake_waiters(name, None)
 
-    def _offer(self, session: int, frame: Frame) -> None:
-        if followers := self._followers.get(session):
+    def _offer(self, session: int, frames: list[Frame]) -> None:
+        """Events in order, or one live frame."""
+        if frames and (followers := self._followers.get(session)):
             row, seq = self._followed[session]
-            if frame.seq and frame.seq > seq:
-                self._followed[session] = row, frame.seq
+            size, head = sum([len(frame.json) for frame in frames]), frames[-1].seq or 0
+            if head > seq:
+                self._followed[session] = row, head
             for follower in followers:
-                follower.offer(frame)
+                follower.offer(frames, size, head)
             if len(followers) < _CROWD:
                 _set(follower.woken for follower in followers)
             else:

@@ -6,6 +6,7 @@ Transient failures are retried, then the fallback is tried, and then the run is 
 import functools
 import math
 import random
+import re
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.outputs import describe
 
 BYTES_PER_TOKEN = 3
+_PROVIDER_ADDRESS = re.compile(r" at https?://\S+(?=: )")
 # A provider that asks for a longer pause is down for now, as far as a worker slot is concerned.
 _LONGEST_PAUSE = 20.0
 # Providers time out long before this, and a deadline is not free.
@@ -133,6 +135,9 @@ class Attempts:
                         slots.release()
         except Exception as raised:
             error = raised if isinstance(raised, ModelError) else ModelError(describe(raised), Failure.REJECTED)
+            if not lease.run.operator:
+                # Where the deployment's provider lives is not for its tenants to see.
+                error.args = (_PROVIDER_ADDRESS.sub("", str(error)),)
             lease.stage(functools.partial(_settle, error.tokens, False, Kind.ERROR, turn, _failure(lease.run, error)))
             return Stop.STALE if lease.reading.cancel_called else error
         except BaseException:

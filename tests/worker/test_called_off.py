@@ -2,7 +2,8 @@
 
 from appliance import tool
 from appliance.eval import ToolCall
-from tests.support.runtime import ME, Hold, Script, Spy, act, echo, happens, one_database, turns
+from tests.models.fake_provider import FakeProvider, error_response
+from tests.support.runtime import BOSS, ME, Hold, Script, Spy, act, echo, happens, one_database, turns
 
 
 @one_database
@@ -45,3 +46,13 @@ async def test_a_run_whose_approval_expired_is_not_reported_as_satisfied(start):
     await runtime.send(wait_timeout=0.01)
     outcome = (await runtime.until(lambda state: state.outcome)).outcome
     assert (outcome.goal, outcome.gaps) == ("partial", ("`act` was not run: its approval expired.",))
+
+
+@one_database
+async def test_only_the_operator_is_told_the_providers_address(start):
+    with FakeProvider(error_response(401, "no")) as provider:
+        runtime = await start(model=provider.settings("openai"))
+        mine, theirs = await runtime.run(who=BOSS), await runtime.run(id="r2", session_id="s2")
+    assert provider.url in mine.error.message
+    assert provider.url not in theirs.error.message
+    assert "key was refused" in theirs.error.message
