@@ -55,4 +55,4 @@ async def test_only_the_operator_is_told_the_providers_address(start):
         mine, theirs = await runtime.run(who=BOSS), await runtime.run(id="r2", session_id="s2")
     assert provider.url in mine.error.message
     assert provider.url not in theirs.error.message
-    assert "key was refused" in theirs.error.message
+    assert "HTTP 401" in theirs.error.message
