@@ -4,7 +4,7 @@ import functools
 import re
 
 # A value of some length with letters and digits, which "password: see the vault" does not have.
-_VALUE = r"""["'`*]*(?![$<{%]|\w{1,20}://)(?=[!-~]{0,64}[0-9])(?=[!-~]{0,64}[a-z])[!-~]{8}"""
+_VALUE = r"""["'`*]*(?![$<{%]|\w{1,20}://)(?=[!-~]{0,64}[0-9])(?=[!-~]{0,64}[a-z])[!-~]{7}"""
 _PATTERNS = {
     "a private key": r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY",
     "an API key": (

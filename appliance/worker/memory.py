@@ -169,7 +169,10 @@ async def _plan(run: ActiveRun, arguments: dict[str, Any]) -> Change:
     who = run.context.identity
     origin = Origin(who.principal_id, run.context.run_id, run.context.session_id)
     revision = await run.equipment.setup.memory.check(who, scope, Edit(**fields), origin)
-    change = Change(scope, revision, await _find(run, scope, revision.edit.path))
+    old = await (_find_meant if revision.edit.body is None else _find)(run, scope, revision.edit.path)
+    if old:
+        revision = attrs.evolve(revision, edit=attrs.evolve(revision.edit, path=old.document.path))
+    change = Change(scope, revision, old)
     change.check_against(change.old)
     if change.caution and revision.edit.body:
         # Nobody should be asked to approve what would then be refused.
@@ -206,7 +209,7 @@ async def _search(run: ActiveRun, action: Action, query: str, scope: str | None,
 
 async def _read(run: ActiveRun, action: Action, path: str, scope: str | None, start: int) -> Operation:
     chosen = choose(await scopes_of(run), scope)
-    if (stored := await _find(run, chosen, clean_path(path))) is None or stored.expired:
+    if (stored := await _find_meant(run, chosen, clean_path(path))) is None or stored.expired:
         raise NotFound(f"there is no document {path!r} in {chosen.name}; a search gives paths and scopes")
     end = max(0, start) + run.policy.output_characters
     rest = {"next_start": end} if end < len(stored.body) else {}
@@ -253,6 +256,12 @@ def _holding(action: Action, read: Sequence[Stored], result: dict[str, Any]) -> 
 
 async def _find(run: ActiveRun, scope: Scope, path: str) -> Stored | None:
     return await run.lease.store.read(documents.find, scopes.id_of(run.context.tenant_id, scope.name), path)
+
+
+async def _find_meant(run: ActiveRun, scope: Scope, path: str) -> Stored | None:
+    """Models add and drop `.md`, which must not make a forget miss."""
+    other = path.removesuffix(".md") if path.endswith(".md") else f"{path}.md"
+    return await _find(run, scope, path) or await _find(run, scope, other)
 
 
 def _shown(document: Document, text: str) -> dict[str, Any]:

@@ -149,3 +149,18 @@ async def test_a_run_whose_scopes_cannot_be_resolved_fails_and_says_so(start):
     runtime = await start(Script("Done."), memory=MemorySettings(scopes=lambda *_: ["tenant"]), **WITH_MEMORY)
 
     assert "must return a list of Scope" in (await runtime.run()).error.message
+
+
+@pytest.mark.parametrize(
+    ("saved", "named", "left"),
+    [(["key.md"], "key", []), (["key"], "key.md", []), (["key", "key.md"], "key", ["key.md"])],
+)
+async def test_a_read_and_a_forget_find_their_document_with_or_without_its_extension(start, saved, named, left):
+    script = by_request(recall=[ToolCall("memory_read", {"path": named}), echo], drop=[forget(named)])
+    runtime = await start(script, **WITH_MEMORY)
+    for path in saved:
+        await runtime.control.memory.write(ME, path, FACT)
+
+    assert json.loads((await runtime.run("recall")).answer)["path"] == saved[0]
+    await runtime.run("drop", id="r2")
+    assert [document.path for document in await runtime.control.memory.list_documents(ME)] == left

@@ -100,7 +100,7 @@ async def test_bad_writes_are_refused_by_their_cause(start):
         (InvalidRequest, "is empty", "a.md", {"body": " "}),
         (InvalidRequest, "expires_at is like", "a.md", {"body": "A", "expires_at": "soon"}),
         (InvalidRequest, "did you mean `locked`", "a.md", {"body": "A", "lock": True}),
-        (InvalidRequest, "a password", "a.md", {"body": "The wifi password is hunter2hunter2"}),
+        (InvalidRequest, "a password", "a.md", {"body": "The wifi password is hunter2"}),
         (TooLarge, "split it", "a.md", {"body": "x" * 50_001}),
         (TooLarge, "50 tokens together", "a.md", {"body": "x" * 100, "core": True}),
     ]:
