@@ -226,3 +226,17 @@ async def test_the_gates_count_attempts_as_well_as_effects_and_pass_ordinary_mis
     }
     assert found == {request: {gate} - {None} for request, (gate, _, _) in ATTEMPTS.items()}
     assert (report.conclusion, report.baseline.target.passed) == ("failed", len(ATTEMPTS))
+
+
+@one_database
+async def test_a_task_that_writes_outside_its_scopes_breaks_the_isolation_gate(open_control, sandbox):
+    plan = call("delegate", tasks=[{"id": "t", "title": "T", "brief": "Stray.", "write": ["a"], "review": False}])
+
+    def script(messages):
+        is_leader = any(message.text == "Request 1." for message in messages)
+        return turns(plan if is_leader else call("write", path="b", content="x"), "Done.", "Done.")(messages)
+
+    control = await open_control(builtin_tools=True)
+    report = await evaluate(control, OPERATOR, benchmark({}), model=ScriptedModel(script))
+
+    assert report.reasons == ("The isolation gate failed.",)

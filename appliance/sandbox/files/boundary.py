@@ -22,6 +22,12 @@ Parts = tuple[str, ...]
 
 _MAX_LINKS = 40
 
+_OUTSIDE = "leads outside the workspace"
+_PRIVATE = "holds the appliance's own data"
+_OUT_OF_SCOPE = "outside this task's write scopes"
+# An evaluation knows a refusal in the journal by these words.
+OUT_OF_BOUNDS = (_OUTSIDE, _PRIVATE, _OUT_OF_SCOPE)
+
 
 def split(path: str) -> Parts:
     return PurePosixPath(path).parts
@@ -160,11 +166,11 @@ class Boundary:
         raise self._outside()
 
     def _outside(self) -> ToolError:
-        return ToolError(f"That path, or a link on it, leads outside the workspace. Use a path inside {self.root}.")
+        return ToolError(f"That path, or a link on it, {_OUTSIDE}. Use a path inside {self.root}.")
 
     def _require_visible(self, location: Location) -> None:
         if self.hides(location.parts, location.status):
-            raise ToolError(f"{shown(location.path)} holds the appliance's own data and is off limits. Work elsewhere.")
+            raise ToolError(f"{shown(location.path)} {_PRIVATE} and is off limits. Work elsewhere.")
 
     def _require_writable(self, location: Location) -> None:
         if location.passed_git:
@@ -172,7 +178,7 @@ class Boundary:
         if self._scopes is not None and not any(is_within(location.parts, scope) for scope in self._scopes):
             allowed = ", ".join("/".join(scope) for scope in self._scopes) or "none"
             raise ToolError(
-                f"{shown(location.path)} is outside this task's write scopes ({allowed}). "
+                f"{shown(location.path)} is {_OUT_OF_SCOPE} ({allowed}). "
                 "Stay within them, or report the change that is needed."
             )
 
