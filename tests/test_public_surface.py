@@ -23,9 +23,9 @@ NAMES = {
         Benchmark Failure Message ModelError Reply Report ScriptedModel Tokens ToolCall add_strategy evaluate
         load_benchmark propose""",
     appliance.ControlPlane: """
-        answer cancel check_database enqueue follow list_deliveries list_rules list_sessions list_waits
-        open_artifact preview_rewind read_run_state read_session read_wait retry retry_deliveries revise
-        revoke_rule rewind wait""",
+        answer cancel check_database create_session delete_session enqueue follow list_agents list_deliveries
+        list_rules list_sessions list_waits open_artifact preview_rewind read_run_state read_session read_wait
+        rename_session retry retry_deliveries revise revoke_rule rewind wait""",
     appliance.worker.Worker: "problems run_next serve serve_session",
 }
 
