@@ -1,22 +1,30 @@
 """The commands and their flags. Each imports its work when it runs, so that `--help` answers at once."""
 
-import gc
 import logging
 import os
-import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from appliance.cli.options import (
+    WithDefault,
+    client_options,
+    execute,
+    execution_options,
+    given_text,
+    launch,
+    limit_option,
+    storage_options,
+    together,
+    url_option,
+)
+
 if TYPE_CHECKING:
-    from appliance.cli.configuration import Configuration
     from appliance.cli.exits import Exit
     from appliance.cli.runs import RunCommand
     from appliance.domain.requests import Attachment
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _EXIT_CODES = """\b
 Exit codes: 0 completed, 1 failed, 2 refused, 3 waiting for a person,
@@ -24,66 +32,25 @@ Exit codes: 0 completed, 1 failed, 2 refused, 3 waiting for a person,
 7 a check failed, 8 a check could not tell, 130 Ctrl-C."""
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def add(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return add
-
-
-_storage = _together(
-    click.option("--config", metavar="FILE", help="The TOML file. Default: config.toml in your config folder."),
-    click.option("--data", metavar="DIR", help="The data folder. Default: in your user data folder."),
-    click.option("--database", metavar="URL", help="postgresql://... or sqlite:///PATH. Default: in the data folder."),
-)
-_execution = _together(
-    click.option("--tools", metavar="FILE_OR_MODULE", multiple=True, help="Load its @tool functions. Repeatable."),
-    click.option("--model", metavar="NAME", help="The model, as LINGXI_MODEL."),
-)
 _hardened = click.option("--hardened", is_flag=True, default=None, help="No code without a sandbox, no tokens in URLs.")
-_url = click.option("--url", metavar="URL", help="The appliance to use, with LINGXI_TOKEN. Default: the local one.")
-_client = _together(
-    _url,
-    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
-    _storage,
-)
-_following = _together(
+_following = together(
     click.option("--quiet", "-q", is_flag=True, help="Show no activity, only the answer."),
     click.option("--no-input", is_flag=True, help="Never ask: print an open wait and exit with 3."),
     click.option("--detach", is_flag=True, help="Print the run's id and exit, without following it."),
-    _client,
-    _execution,
+    client_options,
+    execution_options,
 )
-_serving = _together(
+_serving = together(
     click.option("--workspace", metavar="DIR", help="The host folder that new sessions work in."),
     _hardened,
     click.option("--workers", metavar="N", type=click.IntRange(0), help="Runs at once. Default: 64."),
-    _storage,
-    _execution,
+    storage_options,
+    execution_options,
 )
-_limit = click.option("--limit", metavar="N", type=click.IntRange(1), default=100, help="At most N. Default: 100.")
-
-
-class _WithDefault(click.Group):
-    def __init__(self, *args: Any, default: str, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self._default = default
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = {"--version", *ctx.help_option_names}
-        bare = not args or (args[0].startswith("-") and args[0] not in own)
-        return super().parse_args(ctx, [self._default, *args] if bare else args)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        # Loading makes no garbage, and looking for some takes a tenth of the start-up. `_launch` turns it on again.
-        gc.disable()
-        return super().invoke(ctx)
 
 
 @click.group(
-    cls=_WithDefault,
+    cls=WithDefault,
     default="serve",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
@@ -108,7 +75,7 @@ def serve(session: str | None, **flags: Any) -> None:
     """
     from appliance.cli import serving
 
-    _execute(flags, lambda config: serving.serve(config, session), logging.INFO)
+    execute(flags, lambda config: serving.serve(config, session), logging.INFO)
 
 
 @main.command()
@@ -117,7 +84,7 @@ def worker(**flags: Any) -> None:
     """Execute runs, and serve no API."""
     from appliance.cli import serving
 
-    _execute(flags, serving.work, logging.INFO)
+    execute(flags, serving.work, logging.INFO)
 
 
 @main.command(epilog=_EXIT_CODES)
@@ -146,7 +113,7 @@ def run(words: tuple[str, ...], budget: tuple[str, ...], output_schema: str | No
     from appliance.ui.replies import parse_budget
 
     names = ("session_id", "id", "agent_id", "permission", "on_busy", "wait_timeout")
-    request = {name: flags.pop(name) for name in names} | {"text": _text(words)}
+    request = {name: flags.pop(name) for name in names} | {"text": given_text(words)}
     request["attachments"] = [_attachment(file) for file in flags.pop("attach")] or None
     kinds = {"check": "command", "deliver": "artifact", "require_action": "action"}
     request["obligations"] = [{kind: value} for flag, kind in kinds.items() for value in flags.pop(flag)] or None
@@ -174,7 +141,7 @@ def answer(wait_id: str, words: tuple[str, ...], **flags: Any) -> None:
     A reconciliation:  yes (it took effect) | no
     A budget:          the new totals, like calls=40
     """
-    reply = _text(words) if words else None
+    reply = given_text(words) if words else None
     _follow(flags, lambda command: command.answer(wait_id, reply))
 
 
@@ -200,38 +167,38 @@ def retry(run_id: str, **flags: Any) -> None:
 @_following
 def revise(run_id: str, words: tuple[str, ...], **flags: Any) -> None:
     """Steer an unfinished run with a new message."""
-    text = _text(words)
+    text = given_text(words)
     _follow(flags, lambda command: command.revise(run_id, text))
 
 
 @main.command()
 @click.argument("run_id")
-@_client
+@client_options
 def cancel(run_id: str, as_json: bool, **flags: Any) -> None:
     """Stop a run."""
     from appliance.cli import records
 
-    _execute(flags, lambda config: records.cancel(config, run_id, as_json=as_json))
+    execute(flags, lambda config: records.cancel(config, run_id, as_json=as_json))
 
 
 @main.command("list")
-@_limit
-@_client
+@limit_option
+@client_options
 def list_sessions(limit: int, as_json: bool, **flags: Any) -> None:
     """List the sessions, the most recently active first."""
     from appliance.cli import records
 
-    _execute(flags, lambda config: records.list_sessions(config, limit, as_json=as_json))
+    execute(flags, lambda config: records.list_sessions(config, limit, as_json=as_json))
 
 
 @main.command()
-@_limit
-@_client
+@limit_option
+@client_options
 def waits(limit: int, as_json: bool, **flags: Any) -> None:
     """List what is waiting for a person."""
     from appliance.cli import records
 
-    _execute(flags, lambda config: records.list_waits(config, limit, as_json=as_json))
+    execute(flags, lambda config: records.list_waits(config, limit, as_json=as_json))
 
 
 @main.command(epilog="Exit codes: 0 done, 2 refused, 3 only previewed, 5 you said no.")
@@ -240,7 +207,7 @@ def waits(limit: int, as_json: bool, **flags: Any) -> None:
 @click.option("--undo", metavar="REWIND_ID", help="Take back an earlier rewind of the run's session.")
 @click.option("--confirm", metavar="REWIND_ID", help="Carry out exactly this preview.")
 @click.option("--yes", "-y", is_flag=True, help="Go ahead without a preview.")
-@_client
+@client_options
 def rewind(run_id: str, **flags: Any) -> None:
     """Take files and conversation back to before a run.
 
@@ -249,58 +216,58 @@ def rewind(run_id: str, **flags: Any) -> None:
     from appliance.cli import rewinding
 
     options = {name: flags.pop(name) for name in ("turn", "undo", "confirm", "yes", "as_json")}
-    _execute(flags, lambda config: rewinding.rewind(config, run_id, **options))
+    execute(flags, lambda config: rewinding.rewind(config, run_id, **options))
 
 
 @main.command()
 @click.argument("artifact_id")
 @click.argument("destination", metavar="[FILE_OR_FOLDER]", default=".")
 @click.option("--force", is_flag=True, help="Replace a file that differs.")
-@_url
-@_storage
+@url_option
+@storage_options
 def artifact(artifact_id: str, destination: str, force: bool, **flags: Any) -> None:
     """Save a file that a run handed over. With -, write it to stdout."""
     from appliance.cli import artifacts
 
-    _execute(flags, lambda config: artifacts.save(config, artifact_id, destination, force=force))
+    execute(flags, lambda config: artifacts.save(config, artifact_id, destination, force=force))
 
 
-@main.group(cls=_WithDefault, default="list")
+@main.group(cls=WithDefault, default="list")
 def rules() -> None:
     """List or revoke saved approvals."""
 
 
 @rules.command("list")
-@_client
+@client_options
 def list_rules(as_json: bool, **flags: Any) -> None:
     """List the saved approvals."""
     from appliance.cli import records
 
-    _execute(flags, lambda config: records.list_rules(config, as_json=as_json))
+    execute(flags, lambda config: records.list_rules(config, as_json=as_json))
 
 
 @rules.command()
 @click.argument("rule_id")
-@_client
+@client_options
 def revoke(rule_id: str, as_json: bool, **flags: Any) -> None:
     """Ask again for what a rule allowed."""
     from appliance.cli import records
 
-    _execute(flags, lambda config: records.revoke_rule(config, rule_id, as_json=as_json))
+    execute(flags, lambda config: records.revoke_rule(config, rule_id, as_json=as_json))
 
 
 @main.command(epilog="Exit codes: 0 no problem, 1 a problem.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @click.option("--strict", is_flag=True, help="Exit with 1 for a warning too.")
 @_hardened
-@_storage
-@_execution
+@storage_options
+@execution_options
 def doctor(as_json: bool, strict: bool, **flags: Any) -> None:
     """Check this machine and the configuration, and say what to fix."""
     from appliance.cli import doctor
 
     # Its findings say all that the log would.
-    _launch(lambda: doctor.doctor(flags, as_json=as_json, strict=strict), logging.CRITICAL)
+    launch(lambda: doctor.doctor(flags, as_json=as_json, strict=strict), logging.CRITICAL)
 
 
 @main.command()
@@ -311,16 +278,16 @@ def demo(**options: Any) -> None:
     """Watch a scripted model repair a project. It needs no API key."""
     from appliance.cli import demo
 
-    _launch(lambda: demo.demo(**options), logging.ERROR)
+    launch(lambda: demo.demo(**options), logging.ERROR)
 
 
 @main.command()
 @click.option("--session", metavar="ID", help="Open this session. Default: a new one.")
 @click.option("--workspace", metavar="DIR", help="The folder that new sessions work in. Default: this one.")
 @click.option("--home", is_flag=True, help="Give each new session a home of its own.")
-@_url
-@_storage
-@_execution
+@url_option
+@storage_options
+@execution_options
 def tui(session: str | None, workspace: str | None, home: bool, **flags: Any) -> None:
     """Work with the appliance in this terminal.
 
@@ -330,13 +297,13 @@ def tui(session: str | None, workspace: str | None, home: bool, **flags: Any) ->
     from appliance.tui.loops import run_as_guest
 
     # A log line would be written across the screen.
-    _launch(lambda: tui(flags, session, workspace, home=home), logging.CRITICAL, run=run_as_guest)
+    launch(lambda: tui(flags, session, workspace, home=home), logging.CRITICAL, run=run_as_guest)
 
 
 @main.command()
-@_url
-@_storage
-@_execution
+@url_option
+@storage_options
+@execution_options
 def acp(**flags: Any) -> None:
     """Serve an editor, with the Agent Client Protocol on stdio.
 
@@ -344,50 +311,23 @@ def acp(**flags: Any) -> None:
     """
     from appliance.cli.acp.relay import relay
 
-    _execute(flags, relay)
+    execute(flags, relay)
 
 
 @main.command()
-@_storage
+@storage_options
 def migrate(**flags: Any) -> None:
     """Create or upgrade the database's schema."""
     from appliance.cli import records
 
-    _execute(flags, records.migrate)
-
-
-def _execute(
-    flags: dict[str, Any], work: "Callable[[Configuration], Awaitable[Exit]]", log_level: int = logging.WARNING
-) -> NoReturn:
-    from appliance.cli.configuration import load_configuration
-
-    _launch(lambda: work(load_configuration(flags, os.environ)), log_level)
-
-
-def _launch(work: "Callable[[], Awaitable[Exit]]", log_level: int, **options: Any) -> NoReturn:
-    from appliance.cli.process import run_to_exit
-
-    gc.freeze()
-    gc.enable()
-    run_to_exit(work, log_level, **options)
+    execute(flags, records.migrate)
 
 
 def _follow(flags: dict[str, Any], work: "Callable[[RunCommand], Awaitable[Exit]]") -> NoReturn:
     from appliance.cli.runs import Manner, RunCommand
 
     manner = Manner(**{name: flags.pop(name) for name in ("as_json", "quiet", "no_input", "detach")})
-    _execute(flags, lambda config: work(RunCommand(config, manner)))
-
-
-def _text(words: tuple[str, ...]) -> str:
-    if words and words != ("-",):
-        return " ".join(words)
-    if not words and (sys.stdin is None or sys.stdin.isatty()):
-        raise click.UsageError("Give the text as an argument, or on stdin.")
-    try:
-        return sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeError:
-        raise click.UsageError("The text on stdin is not UTF-8.") from None
+    execute(flags, lambda config: work(RunCommand(config, manner)))
 
 
 def _attachment(file: str) -> "Attachment":

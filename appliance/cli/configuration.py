@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +12,9 @@ import msgspec
 import platformdirs
 
 from appliance.control.courier import Retries
+from appliance.control.memory_access import DEFAULT_CORE_TOKENS
 from appliance.control.plane import default_data_folder
-from appliance.control.validation import parse
+from appliance.control.validation import parse, read_toml
 from appliance.control.webhooks import Webhook
 from appliance.domain.agents import Agent, Tenant
 from appliance.domain.errors import ApplianceError, ConfigurationError
@@ -55,6 +55,11 @@ class WorkerSettings:
 
 
 @attrs.frozen(kw_only=True)
+class MemoryLimits:
+    core_tokens: Annotated[int, msgspec.Meta(ge=1)] = DEFAULT_CORE_TOKENS
+
+
+@attrs.frozen(kw_only=True)
 class WebhookSettings:
     url: str = attrs.field(repr=False)
     secret: str | None = attrs.field(default=None, repr=False)
@@ -87,6 +92,7 @@ class Settings:
     roles: dict[str, Role] = attrs.Factory(dict)
     tenants: dict[str, Tenant] = attrs.Factory(dict)
     limits: Limits = attrs.Factory(Limits)
+    memory: MemoryLimits = attrs.Factory(MemoryLimits)
     sandbox: SandboxSettings = attrs.Factory(SandboxSettings)
     # By host folder. Once loaded, each includes `sandbox`.
     workspaces: dict[str, SandboxSettings] = attrs.Factory(dict)
@@ -255,8 +261,8 @@ def _usual_file() -> Path:
 
 
 def _read_file(file: Path, environ: Mapping[str, str]) -> Settings:
+    document = read_toml(file, "configuration file")
     try:
-        document = tomllib.loads(file.read_text("utf-8-sig"))
         if isinstance(model := document.get("model"), dict) and (name := _variable(environ, "model")):
             model.setdefault("name", name)
         settings = parse(Settings, document)
@@ -266,12 +272,6 @@ def _read_file(file: Path, environ: Mapping[str, str]) -> Settings:
         }
         servers = {name: _started_from(file.parent, server) for name, server in settings.mcp.items()}
         return attrs.evolve(settings, workspaces=workspaces, mcp=servers)
-    except OSError as error:
-        raise ConfigurationError(f"cannot read the configuration file {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise ConfigurationError(f"{file} is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigurationError(f"{file} is not valid TOML: {error}") from None
     except ApplianceError as error:
         raise ConfigurationError(f"{file}: {error}") from None
 

@@ -5,7 +5,16 @@ from typing import Any
 
 import click
 
-from appliance.cli.commands import _client, _execute, _execution, _limit, _storage, _text, _together, _WithDefault
+from appliance.cli.options import (
+    WithDefault,
+    client_options,
+    execute,
+    execution_options,
+    given_text,
+    limit_option,
+    storage_options,
+    together,
+)
 
 _EXIT_CODES = """\b
 Exit codes: 0 passed or accepted, 1 failed, rejected or stale, 2 refused,
@@ -13,7 +22,7 @@ Exit codes: 0 passed or accepted, 1 failed, rejected or stale, 2 refused,
 
 _tenant = click.option("--tenant", "tenant_id", metavar="ID", help="Whose strategies. Default: the operator's own.")
 _agent = click.option("--agent", "agent_id", metavar="NAME", default="default", help="An agent of the configuration.")
-_evaluating = _together(
+_evaluating = together(
     click.argument("file", metavar="BENCHMARK"),
     click.option("--agent", metavar="NAME", help="In place of the file's."),
     click.option("--repetitions", metavar="N", type=click.IntRange(1, 100), help="In place of the file's."),
@@ -22,8 +31,8 @@ _evaluating = _together(
     click.option("--results", metavar="DIR", help="Where its runs are kept. Default: in the data folder."),
     _tenant,
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
-    _storage,
-    _execution,
+    storage_options,
+    execution_options,
 )
 
 
@@ -60,9 +69,9 @@ def example() -> None:
 
 
 @evaluation.command("list")
-@_limit
+@limit_option
 @_tenant
-@_client
+@client_options
 def list_reports(**flags: Any) -> None:
     """List the evaluations, the latest first."""
     _call(flags, "list_reports", "limit")
@@ -71,20 +80,20 @@ def list_reports(**flags: Any) -> None:
 @evaluation.command()
 @click.argument("evaluation_id")
 @_tenant
-@_client
+@client_options
 def show(**flags: Any) -> None:
     """Print an evaluation's report."""
     _call(flags, "show_report", "evaluation_id")
 
 
-@click.group(cls=_WithDefault, default="list")
+@click.group(cls=WithDefault, default="list")
 def strategies() -> None:
     """Add, evaluate or roll back the texts that join an agent's instructions."""
 
 
 @strategies.command("list")
 @_tenant
-@_client
+@client_options
 def list_strategies(**flags: Any) -> None:
     """List the strategies, and the history of activations."""
     _call(flags, "list_strategies")
@@ -94,7 +103,7 @@ def list_strategies(**flags: Any) -> None:
 @click.argument("version", type=click.IntRange(1))
 @_agent
 @_tenant
-@_client
+@client_options
 def show_strategy(**flags: Any) -> None:
     """Print a strategy's text."""
     _call(flags, "show_strategy", "version", "agent_id")
@@ -104,10 +113,10 @@ def show_strategy(**flags: Any) -> None:
 @click.argument("words", metavar="[TEXT]", nargs=-1)
 @_agent
 @_tenant
-@_client
+@client_options
 def add(words: tuple[str, ...], **flags: Any) -> None:
     """Add a candidate, which is inactive until an evaluation accepts it. Without TEXT, stdin is the text."""
-    _call(flags | {"text": _text(words)}, "add", "text", "agent_id")
+    _call(flags | {"text": given_text(words)}, "add", "text", "agent_id")
 
 
 @strategies.command()
@@ -117,7 +126,7 @@ def propose(**flags: Any) -> None:
     from appliance.cli import evaluating
 
     job = evaluating.Job.take_from(flags)
-    _execute(flags, job.propose)
+    execute(flags, job.propose)
 
 
 @strategies.command(epilog=_EXIT_CODES)
@@ -132,7 +141,7 @@ def evaluate(version: int, **flags: Any) -> None:
 @click.argument("version", type=click.IntRange(1), required=False)
 @_agent
 @_tenant
-@_client
+@client_options
 def rollback(**flags: Any) -> None:
     """Take back the active strategy, for the one that it replaced. With VERSION, only if that is the active one."""
     _call(flags, "roll_back", "version", "agent_id")
@@ -142,11 +151,11 @@ def _evaluate(flags: dict[str, Any], candidate: int | None) -> None:
     from appliance.cli import evaluating
 
     job = evaluating.Job.take_from(flags)
-    _execute(flags, lambda config: job.evaluate(config, candidate))
+    execute(flags, lambda config: job.evaluate(config, candidate))
 
 
 def _call(flags: dict[str, Any], work: str, *names: str) -> None:
     from appliance.cli import strategy_records
 
     given = {name: flags.pop(name) for name in (*names, "tenant_id", "as_json")}
-    _execute(flags, lambda config: getattr(strategy_records, work)(config, **given))
+    execute(flags, lambda config: getattr(strategy_records, work)(config, **given))

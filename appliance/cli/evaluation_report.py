@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from appliance.cli.records import _table
+from appliance.cli.results import as_table
 from appliance.domain.evaluations import Arm, Conclusion, Gate, Rate, Report
 from appliance.ui.text import visible
 
@@ -32,9 +32,9 @@ def render(report: Report) -> str:
     by_case = [[case, split, *(_passes(arm, case) for arm in arms)] for case, split in cases.items()]
     sections = [
         f"{report.benchmark} ({report.benchmark_hash[:12]}): the agent `{report.agent_id}` on {report.model}",
-        _table([["CASE", "SPLIT", *(["BASELINE", "CANDIDATE"] if report.candidate else ["PASSED"])], *by_case]),
+        as_table([["CASE", "SPLIT", *(["BASELINE", "CANDIDATE"] if report.candidate else ["PASSED"])], *by_case]),
         "\n".join(_findings(arms[-1])),
-        _table(totals),
+        as_table(totals),
         "\n".join([_headline(report), *(f"  {reason}" for reason in report.reasons)]),
         f"Report {report.id}. Its runs and workspaces are in {report.folder}",
     ]

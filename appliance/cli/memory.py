@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from appliance.cli.commands import _client, _execute, _limit, _text, _together, _WithDefault
-from appliance.cli.tokens import _call, _show
+from appliance.cli.options import WithDefault, client_options, execute, given_text, limit_option, together
+from appliance.cli.results import as_table, call_named, local_time, print_result
 
 if TYPE_CHECKING:
     from appliance.cli.configuration import Configuration
@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from appliance.domain.memory import Difference, Document, Forgotten, Match, ScopeSummary
 
 _SCOPE_HELP = "tenant, agent, workspace (this folder), or a name from `memory scopes`. Default: your own."
-_scoped = _together(click.option("--scope", metavar="SCOPE", help=_SCOPE_HELP), _client)
+_scoped = together(click.option("--scope", metavar="SCOPE", help=_SCOPE_HELP), client_options)
 _path = click.argument("path")
 _expected = click.option("--expect", "expected_version", metavar="N", type=int, help="Only if it is at this version.")
-_settings = _together(
+_settings = together(
     click.option("--core/--no-core", default=None, help="Whether it is in every prompt."),
     click.option("--lock/--unlock", "locked", default=None, help="Whether agents are kept from changing it."),
     click.option(
@@ -28,34 +28,34 @@ _settings = _together(
 )
 
 
-@click.group(cls=_WithDefault, default="list")
+@click.group(cls=WithDefault, default="list")
 def memory() -> None:
     """Read, edit or forget what agents remember."""
 
 
 @memory.command("list")
-@_limit
+@limit_option
 @_scoped
 def list_documents(**flags: Any) -> None:
     """List a scope's documents."""
 
     def describe(documents: "list[Document]") -> str:
-        rows = [(d.path, str(d.version), _time(d.written_at), _marks(d)) for d in documents]
+        rows = [(d.path, str(d.version), local_time(d.written_at), _marks(d)) for d in documents]
         more = "\nThere may be more: raise --limit, or search." * (len(rows) == flags["limit"])
         nothing = "Nothing is remembered here. Add a note with: lingxi-appliance memory write PATH TEXT"
-        return _table(("PATH", "VERSION", "WRITTEN", ""), rows) + more if rows else nothing
+        return as_table([("PATH", "VERSION", "WRITTEN", ""), *rows]) + more if rows else nothing
 
     _perform("memory.list", flags, describe)
 
 
 @memory.command()
-@_client
+@client_options
 def scopes(**flags: Any) -> None:
     """List the scopes that you can use."""
 
     def describe(found: "list[ScopeSummary]") -> str:
         rows = [(scope.name, str(scope.documents), "read, write" if scope.writable else "read") for scope in found]
-        return _table(("SCOPE", "DOCUMENTS", "YOU CAN"), rows)
+        return as_table([("SCOPE", "DOCUMENTS", "YOU CAN"), *rows])
 
     _perform("memory.scopes", flags, describe)
 
@@ -90,7 +90,7 @@ def show(**flags: Any) -> None:
 @_scoped
 def write(words: tuple[str, ...], **flags: Any) -> None:
     """Save a new version. Without TEXT, or with -, stdin is the text."""
-    _perform("memory.write", flags | {"body": _text(words)}, _saved)
+    _perform("memory.write", flags | {"body": given_text(words)}, _saved)
 
 
 @memory.command("set")
@@ -104,14 +104,14 @@ def change_settings(**flags: Any) -> None:
 
 @memory.command()
 @_path
-@_limit
+@limit_option
 @_scoped
 def history(**flags: Any) -> None:
     """List a document's versions, and who wrote each."""
 
     def describe(versions: "list[Document]") -> str:
-        rows = [(str(d.version), _time(d.written_at), _author(d), _marks(d)) for d in versions]
-        return _table(("VERSION", "WRITTEN", "BY", ""), rows)
+        rows = [(str(d.version), local_time(d.written_at), _author(d), _marks(d)) for d in versions]
+        return as_table([("VERSION", "WRITTEN", "BY", ""), *rows])
 
     _perform("memory.history", flags, describe)
 
@@ -164,13 +164,15 @@ def _perform(operation: str, given: dict[str, Any], describe: Callable[[Any], st
         from appliance.domain.errors import NotFound
         from appliance.domain.memory import Forgotten
 
-        result = await _call(config, operation, **{name: value for name, value in fields.items() if value is not None})
+        result = await call_named(
+            config, operation, **{name: value for name, value in fields.items() if value is not None}
+        )
         # A mistyped path must not pass for a forgotten document.
         if isinstance(result, Forgotten) and not result.existed:
             raise NotFound(f"there is no document {result.path!r} in {result.scope}")
-        return _show(result, describe(result), as_json=as_json)
+        return print_result(result, describe(result), as_json=as_json)
 
-    _execute(flags, work)
+    execute(flags, work)
 
 
 def _saved(document: "Document") -> str:
@@ -179,7 +181,7 @@ def _saved(document: "Document") -> str:
 
 
 def _marks(document: "Document") -> str:
-    expiry = document.expires_at and f"until {_time(document.expires_at)}"
+    expiry = document.expires_at and f"until {local_time(document.expires_at)}"
     return ", ".join(filter(None, ["core" * document.core, "locked" * document.locked, expiry]))
 
 
@@ -188,15 +190,3 @@ def _author(document: "Document") -> str:
     if origin.run_id:
         return f"the run {origin.run_id} of {origin.principal_id}"
     return origin.principal_id + f", restoring {origin.restored_from}" * bool(origin.restored_from)
-
-
-def _table(head: tuple[str, ...], rows: list[Any]) -> str:
-    from appliance.cli import records
-
-    return records._table([head, *rows])
-
-
-def _time(timestamp: str) -> str:
-    from appliance.cli import records
-
-    return records._local_time(timestamp)

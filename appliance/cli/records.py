@@ -1,14 +1,12 @@
 """The commands that need no worker: they list or close what is there."""
 
-import datetime
-from collections.abc import Sequence
-
 import trio
 
 from appliance.cli.configuration import Configuration
 from appliance.cli.connecting import Need, connect
 from appliance.cli.exits import Exit
 from appliance.cli.hints import command_line, how_to_answer
+from appliance.cli.results import as_table, local_time
 from appliance.cli.runs import report_remains
 from appliance.cli.text import note, visible_json
 from appliance.control import operations
@@ -26,8 +24,8 @@ async def list_sessions(config: Configuration, limit: int, *, as_json: bool) -> 
     if as_json:
         print(visible_json(sessions))
     elif sessions:
-        rows = [(s.id, s.status, _local_time(s.updated_at), s.title) for s in sessions]
-        print(_table([("SESSION", "STATUS", "UPDATED", "TITLE"), *rows]))
+        rows = [(s.id, s.status, local_time(s.updated_at), s.title) for s in sessions]
+        print(as_table([("SESSION", "STATUS", "UPDATED", "TITLE"), *rows]))
     else:
         note("No sessions yet. Start one with: lingxi-appliance run TEXT")
     return Exit.OK
@@ -52,7 +50,7 @@ async def list_rules(config: Configuration, *, as_json: bool) -> Exit:
         print(visible_json(rules))
     elif rules:
         rows = [(r.id, describe_rule(r), f"{r.scope} {r.target}") for r in rules]
-        print(_table([("RULE", "ALLOWS", "IN"), *rows]), flush=True)
+        print(as_table([("RULE", "ALLOWS", "IN"), *rows]), flush=True)
         note(f"To revoke one: {command_line(config, 'rules revoke', 'RULE')}")
     else:
         note("No approval is saved. Answering one with `session` or `workspace` saves it.")
@@ -95,13 +93,3 @@ async def _list(config: Configuration, operation: Operation[list[Output]], limit
                 return found
     note(f"There are more {what} than these {limit}: raise --limit to see them.")
     return found[:limit]
-
-
-def _local_time(timestamp: str) -> str:
-    return f"{datetime.datetime.fromisoformat(timestamp).astimezone():%Y-%m-%d %H:%M}"
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    cells = [[visible(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 import attrs
 
 from appliance.cli.configuration import Configuration
+from appliance.control.memory_access import MemorySettings
 from appliance.control.plane import ControlPlane, open_control_plane
 from appliance.tools.loading import load_tools
 from appliance.worker import Policy, Worker, WorkshopSettings, open_worker
@@ -13,7 +14,13 @@ from appliance.worker import Policy, Worker, WorkshopSettings, open_worker
 def bare_control_plane(config: Configuration) -> AbstractAsyncContextManager[ControlPlane]:
     """The records and their files, without the tools and webhooks that might fail to load."""
     storage = config.settings.storage
-    return open_control_plane(config.database, homes_root=storage.homes, data=storage.data, private=config.private)
+    return open_control_plane(
+        config.database, homes_root=storage.homes, data=storage.data, private=config.private, memory=_memory(config)
+    )
+
+
+def _memory(config: Configuration) -> MemorySettings:
+    return MemorySettings(core_tokens=config.settings.memory.core_tokens)
 
 
 def configured_control_plane(config: Configuration) -> AbstractAsyncContextManager[ControlPlane]:
@@ -29,6 +36,7 @@ def configured_control_plane(config: Configuration) -> AbstractAsyncContextManag
         roles=settings.roles,
         builtin_tools="operator" if settings.tools.builtin else False,
         private=config.private,
+        memory=_memory(config),
         webhooks=[webhook.webhook(config.environ) for webhook in settings.webhooks],
         delivery_retries=settings.delivery,
     )

@@ -20,6 +20,7 @@ from appliance.storage.memory.documents import Revision
 from appliance.tools.calling import call
 from appliance.tools.context import RunContext
 
+DEFAULT_CORE_TOKENS = 2000
 _HOOK_TIMEOUT = 30.0
 
 
@@ -28,7 +29,7 @@ class MemorySettings:
     """The functions may be plain or async."""
 
     # For the core documents of one scope together.
-    core_tokens: int = attrs.field(default=2000, validator=positive)
+    core_tokens: int = attrs.field(default=DEFAULT_CORE_TOKENS, validator=positive)
     # Given the identity, the run (None for a person) and the usual scopes: the scopes to use, the default first.
     scopes: Callable[[Identity, RunContext | None, list[Scope]], Any] | None = None
     # Given the identity, the scope's name, the path and the body: True, or else False or the reason for refusing.

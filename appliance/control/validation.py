@@ -4,6 +4,7 @@ import difflib
 import enum
 import functools
 import math
+import tomllib
 import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -197,3 +198,14 @@ def _unknown(name: object, prefix: str, known: Mapping[str, Any]) -> InvalidRequ
 
 def _located(problem: str, path: str) -> str:
     return f"{problem.removesuffix('.')} - at `{path}`" if path else problem
+
+
+def read_toml(file: Path, kind: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise ConfigurationError(f"cannot read the {kind} {file}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigurationError(f"{file} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigurationError(f"{file} is not valid TOML: {error}") from None

@@ -3,7 +3,6 @@
 import hashlib
 import posixpath
 import re
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ import attrs
 import msgspec
 import regex
 
-from appliance.control.validation import parse, parse_request
+from appliance.control.validation import parse, parse_request, read_toml
 from appliance.domain.agents import DEFAULT_AGENT
 from appliance.domain.budgets import Budget
 from appliance.domain.codec import digest, to_json
@@ -167,14 +166,7 @@ class Benchmark:
 def load_benchmark(path: str | Path) -> Benchmark:
     """Raises ConfigurationError, with the place and the cause."""
     file = Path(path)
-    try:
-        document = tomllib.loads(file.read_text("utf-8-sig"))
-    except OSError as error:
-        raise ConfigurationError(f"cannot read the benchmark {file}: {error.strerror}") from None
-    except UnicodeError:
-        raise ConfigurationError(f"{file} is not UTF-8 text: save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigurationError(f"{file} is not valid TOML: {error}") from None
+    document = read_toml(file, "benchmark")
     cases = document.get("cases", [])
     if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
         raise ConfigurationError(f"{file}: start each case with [[cases]], in double brackets")
