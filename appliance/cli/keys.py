@@ -64,13 +64,20 @@ def list_keys(as_json: bool, **flags: Any) -> None:
 
 @keys.command()
 @click.argument("key")
+@click.option(
+    "--remove",
+    type=click.Choice(["models", "rpm", "tpm", "budget", "expiry"]),
+    multiple=True,
+    help="Lift this limit. Repeatable.",
+)
 @_terms
-def change(key: str, as_json: bool, **flags: Any) -> None:
-    """Replace some terms of the KEY with this id or name."""
+def change(key: str, remove: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Replace or remove some terms of the KEY with this id or name."""
     terms = _take_terms(flags)
 
     async def work(config: "Configuration") -> "Exit":
-        changed = await call_named(config, "keys.change", key_id=await _id_of(config, key), **_fields(**terms))
+        id = await _id_of(config, key)
+        changed = await call_named(config, "keys.change", key_id=id, remove=list(remove), **_fields(**terms))
         return print_result(changed, f"{changed.id} ({changed.name}) now has {_limits(changed)}.", as_json=as_json)
 
     execute(flags, work)

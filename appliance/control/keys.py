@@ -3,7 +3,7 @@
 import functools
 import secrets
 import time
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import attrs
 import msgspec
@@ -46,6 +46,8 @@ class KeyRequest(_Limits):
 class KeyChange(_Limits):
     key_id: str
     name: _Name | None = None
+    # Limits to lift, before the others are applied.
+    remove: tuple[Literal["models", "rpm", "tpm", "budget", "expiry"], ...] = ()
 
 
 @attrs.frozen
@@ -79,8 +81,9 @@ async def change(store: Store, asked: KeyChange) -> Key:
         row = keys.lock(tx, _checked(asked.key_id))
         if row.revoked:
             raise Conflict("the key is revoked: issue another")
-        row.terms = _changed(row.terms, asked)
-        row.expires_at = tx.now + asked.expires_in if asked.expires_in else row.expires_at
+        row.terms = _changed(_without(row.terms, asked.remove), asked)
+        if asked.expires_in or "expiry" in asked.remove:
+            row.expires_at = asked.expires_in and tx.now + asked.expires_in
         tx.save(row)
         return keys.describe(row, tx.now)
 
@@ -112,6 +115,11 @@ async def list_spend(store: Store, asked: SpendQuery) -> list[Spend]:
     if asked.key_id is not None and not names:
         raise NotFound("no key has that id")
     return await store.read(keys.list_spend, keys.day_of(time.time() - (asked.days - 1) * _DAY), names)
+
+
+def _without(terms: Terms, names: tuple[str, ...]) -> Terms:
+    lifted: dict[str, Any] = {name: None for name in names if name != "expiry"}
+    return attrs.evolve(terms, **lifted, period=Period.TOTAL if "budget" in names else terms.period)
 
 
 def _changed(terms: Terms, asked: KeyRequest | KeyChange) -> Terms:

@@ -8,7 +8,7 @@ from appliance.domain.codec import to_json
 from appliance.domain.messages import ToolCall
 from appliance.domain.usage import Tokens
 from appliance.models.loose import Json, as_count, as_index, as_object, as_objects, as_text
-from appliance.models.wire import RECORD_SIZE, ReplyReader, arguments_text, tool_call, wrong_format
+from appliance.models.wire import RECORD_SIZE, PartialCall, ReplyReader, arguments_text, tool_call, wrong_format
 
 _FIELDS_OF_DELTAS = ("thinking", "signature", "partial_json")
 
@@ -32,6 +32,7 @@ class MessagesReader(ReplyReader):
         super().__init__(on_text)
         self._blocks: list[_Block] = []
         self._by_index: dict[int | None, _Block] = {}
+        self._calls: list[PartialCall] = []
         self._usage: Json = {}
         self._output_counted = False
         self._explanation = ""
@@ -63,6 +64,9 @@ class MessagesReader(ReplyReader):
         self._grow(RECORD_SIZE + len(to_json(start)))
         block = self._by_index[index] = self._by_index[None] = _Block(start)
         self._blocks.append(block)
+        if block.type == "tool_use":
+            arguments = block.pieces["partial_json"] = []
+            self._calls.append(PartialCall(block.joined("id"), block.joined("name"), arguments))
         block.text_length = self._say(as_text(start.get("text")))
         if thought := as_text(start.get("thinking")):
             self.on_thought(thought)
@@ -98,8 +102,8 @@ class MessagesReader(ReplyReader):
             if block.type == "tool_use"
         )
 
-    def call_ids(self) -> list[str]:
-        return [block.joined("id") for block in self._blocks if block.type == "tool_use"]
+    def partial_calls(self) -> list[PartialCall]:
+        return self._calls
 
     def tokens(self) -> Tokens | None:
         return self.prompt_tokens() if self._output_counted else None

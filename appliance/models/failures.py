@@ -63,6 +63,10 @@ def explain(error: ProviderError, settings: ModelSettings, tokens: Tokens | None
     return ModelError(message, failure, tokens=tokens, retry_after=_retry_after(error.headers))
 
 
+def remedy_for(status: int, text: str, settings: ModelSettings) -> str:
+    return _judge(status, text, settings)[1]
+
+
 def publishable(message: str, settings: ModelSettings) -> str:
     """A message fit for the journal: it names the model, is short and printable, and holds no secret."""
     message = re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", without_secrets(message, settings)[:_MAX_MESSAGE_LENGTH])

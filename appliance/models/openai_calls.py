@@ -7,31 +7,8 @@ arguments are complete cannot be continued.
 
 from collections.abc import Collection
 
-import attrs
-
-from appliance.models.loose import Json, as_index, as_object, as_text, parse
-from appliance.models.wire import RECORD_SIZE, arguments_text
-
-
-@attrs.define
-class PartialCall:
-    id: str = ""
-    name: str = ""
-    pieces: list[str] = attrs.Factory(list)
-    # Gemini's thought signature.
-    extra_content: Json = attrs.Factory(dict)
-    # It only repeats the header of the call before it, and is a call once it gets arguments.
-    echo: bool = False
-
-    @property
-    def complete(self) -> bool:
-        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
-            return False
-        try:
-            parse("".join(self.pieces))
-        except ValueError:
-            return False
-        return True
+from appliance.models.loose import Json, as_index, as_object, as_text
+from appliance.models.wire import RECORD_SIZE, PartialCall, arguments_text
 
 
 class CallJoiner:

@@ -8,7 +8,7 @@ from appliance.domain.usage import Tokens
 from appliance.models.failures import ProviderError
 from appliance.models.loose import Json, as_count, as_object, as_objects, as_text
 from appliance.models.openai_calls import CallJoiner
-from appliance.models.wire import RECORD_SIZE, ReplyReader, tool_call, wrong_format
+from appliance.models.wire import RECORD_SIZE, PartialCall, ReplyReader, tool_call, wrong_format
 
 _FILTERED = ("content_filter", "refusal", "safety", "prohibited_content", "recitation", "sensitive")
 # The field that grows, in each kind of OpenRouter reasoning detail that arrives in pieces.
@@ -86,8 +86,8 @@ class ChatReader(ReplyReader):
     def calls(self) -> tuple[ToolCall, ...]:
         return tuple(tool_call(call.name, "".join(call.pieces)) for call in self._joiner.calls)
 
-    def call_ids(self) -> list[str]:
-        return [call.id for call in self._joiner.calls]
+    def partial_calls(self) -> list[PartialCall]:
+        return self._joiner.calls
 
     def tokens(self) -> Tokens | None:
         usage, details = self._usage, as_object(self._usage.get("prompt_tokens_details"))

@@ -50,6 +50,27 @@ class Post:
     headers: Mapping[str, str] = attrs.Factory(dict)
 
 
+@attrs.define(eq=False)
+class PartialCall:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = attrs.Factory(list)
+    # Gemini's thought signature.
+    extra_content: Json = attrs.Factory(dict)
+    # It only repeats the header of the call before it, and is a call once it gets arguments.
+    echo: bool = False
+
+    @property
+    def complete(self) -> bool:
+        if not self.pieces or not self.pieces[-1].rstrip().endswith("}"):
+            return False
+        try:
+            parse("".join(self.pieces))
+        except ValueError:
+            return False
+        return True
+
+
 class WireFormat(Protocol):
     def headers(self) -> dict[str, str]: ...
 
@@ -155,9 +176,9 @@ class ReplyReader(abc.ABC):
             self._on_text(text)
         return len(text)
 
-    def call_ids(self) -> list[str]:
-        """The provider's own id for each of `calls`, which may be blank or repeated."""
-        return [""] * len(self.calls())
+    def partial_calls(self) -> list[PartialCall]:
+        """Each of `calls` as far as it has come, with the provider's own id, which may be blank or repeated."""
+        return []
 
     def prompt_tokens(self) -> Tokens | None:
         """What is known of the usage of a reply that did not finish."""

@@ -1,5 +1,6 @@
 """A key's limits hold whatever its clients, its processes and its database do."""
 
+import contextlib
 import threading
 import time
 from unittest import mock
@@ -115,11 +116,37 @@ async def test_a_raised_budget_lets_the_same_key_go_on(site):
     assert (await site.call(key)).status_code == 200
 
 
+async def test_limits_can_be_removed(site):
+    key = await site.key(budget={"calls": 0}, period="daily", rpm=5, tpm=1, models=["claude"], expires_in=100)
+    changed = await site.api.post(f"/keys/{key['id']}", remove=["budget", "tpm", "models", "expiry"])
+    assert (changed["rpm"], changed["period"], changed["expires_at"]) == (5, "total", None)
+    assert (await site.call(key)).status_code == 200
+
+
+@pytest.mark.parametrize("field", ["best_of", "n_cmpl"])
+async def test_other_servers_names_for_several_choices_share_the_budget(site, field):
+    await site.call(await site.key(budget={"tokens": 1000}), **{field: 4})
+    assert site.gpt.bodies[0]["max_tokens"] <= 250
+
+
+async def test_a_client_that_leaves_at_the_stop_reason_is_booked_what_the_provider_reports(site, key):
+    steps = openai_stream("Hi", usage=(10, 900))
+    site.gpt.script([*steps[:-2], 0.2, *steps[-2:]])
+    async with site.stream(key) as stream, contextlib.aclosing(stream.aiter_bytes()) as chunks:
+        while b'"stop"' not in await anext(chunks):
+            pass
+    assert (await site.usage(key))["output_tokens"] == 900
+
+
 async def test_a_cost_that_cannot_be_known_is_refused_under_a_budget(site):
     key = await site.key(budget={"usd": 10_000})
     assert "403 This key has a budget in dollars, and the price" in said(await site.call(key, model="unpriced"))
     assert "`previous_response_id`" in said(await site.call(key, RESPONSES, previous_response_id="r"))
     assert "`web_search`" in said(await site.call(key, RESPONSES, tools=[{"type": "web_search"}]))
+    assert "`plugins`" in said(await site.call(key, plugins=[{"id": "web"}]))
+    assert "`fallbacks`" in said(await site.call(key, MESSAGES, model="claude", fallbacks=[{"model": "dearer"}]))
+    stored = [{"role": "user", "content": [{"type": "input_file", "file_id": "f"}]}]
+    assert "`input_file`" in said(await site.call(key, RESPONSES, input=stored, messages=[{"role": "user"}]))
     # Where the window is known, that is what stored context can come to.
     small = await site.key(budget={"tokens": 900})
     assert " 1016" in said(await site.call(small, RESPONSES, model="unpriced", previous_response_id="r"))

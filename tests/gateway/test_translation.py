@@ -1,5 +1,7 @@
 """Each vendor's client against the other's format. Both vendors' own types check what is written."""
 
+import threading
+
 import anthropic
 import openai
 import pydantic
@@ -165,6 +167,43 @@ async def test_stop_reasons_and_cached_tokens_are_translated(site, key, streamed
     assert [each.stop_reason for each in messages] == ["max_tokens", "refusal"]
     assert theirs.items() <= messages[0].usage.to_dict().items()
     assert messages[1].stop_details.explanation == "No."
+
+
+async def test_a_call_s_arguments_reach_either_client_while_they_are_written(site, key):
+    def pausing(steps, gate):
+        at = next(at for at, step in enumerate(steps) if "first" in step) + 1
+        return [*steps[:at], gate, *steps[at:]]
+
+    def chat(client):
+        for chunk in client.chat.completions.create(model="claude", messages=HELLO, stream=True, timeout=20):
+            yield from (call.function.arguments for call in chunk.choices[0].delta.tool_calls or ())
+
+    def messages(client):
+        events = client.messages.create(model="gpt", max_tokens=99, messages=HELLO, stream=True, timeout=20)
+        return (event.delta.partial_json for event in events if event.type == "content_block_delta")
+
+    for provider, stream, using, read in [
+        (site.claude, anthropic_stream, site.with_openai, chat),
+        (site.gpt, openai_stream, site.with_anthropic, messages),
+    ]:
+        gate = threading.Event()
+        provider.script(pausing(stream(calls=[("read", '{"first":1,"later":2}')]), gate))
+        pieces = await using(key, lambda c, read=read, gate=gate: [gate.set() or piece for piece in read(c) if piece])
+        assert pieces == ['{"first":1', ',"later":2}']
+
+
+async def test_interleaved_calls_and_text_become_one_block_after_another(site, key):
+    def fragment(index, **function):
+        return openai_chunk(tool_calls=[{"index": index, "id": "same" * ("name" in function), "function": function}])
+
+    begun = [fragment(0, name="a", arguments='{"x":'), fragment(1, name="b", arguments='{"y":')]
+    rest = [fragment(1, arguments="2}"), fragment(0, arguments="1}"), fragment(2, name="c", arguments="oops")]
+    site.gpt.script([*begun, openai_chunk(content="Wait."), *rest, openai_chunk("tool_calls"), DONE])
+
+    *uses, words = (await site.with_anthropic(key, lambda client: message(client, True, messages=HELLO))).content
+
+    assert [use.input for use in uses] == [{"x": 1}, {"y": 2}, {"invalid_arguments": "oops"}]
+    assert (len({use.id for use in uses}), words.text) == (3, "Wait.")
 
 
 async def test_what_cannot_be_translated_is_refused_by_name(site, key):

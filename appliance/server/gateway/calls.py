@@ -37,10 +37,14 @@ OUTPUT_LIMIT_HEADER = "x-lingxi-output-limit"
 ESTIMATED_HEADER = "x-lingxi-estimated"
 
 _FORWARDED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+_OWN_FALLBACKS = "it would get round the key's models; the operator can define an alias with fallbacks"
 _UNMETERED = {
     "background": "its usage would never be reported",
-    "models": "it would get round the key's models; the operator can define an alias with fallbacks",
+    "models": _OWN_FALLBACKS,
+    "fallbacks": _OWN_FALLBACKS,
 }
+# Each multiplies the output: OpenAI's name, vLLM's and llama.cpp's.
+_CHOICE_FIELDS = ("n", "best_of", "n_cmpl")
 _MOST_TOKENS = 10**9
 _MOST_CHOICES = 128
 
@@ -99,8 +103,8 @@ class Call:
                 pass
 
     async def _attempt(self, upstream: Upstream) -> None:
-        route, fields, reply = self._prepare(upstream)
-        choices = _count(fields, "n", _MOST_CHOICES) or 1
+        choices = max(_count(self.fields, name, _MOST_CHOICES) for name in _CHOICE_FIELDS) or 1
+        route, fields, reply = self._prepare(upstream, choices)
         claim = self._claim(upstream, route, fields, choices)
         admitted = await self.accounts.reserve(self.key_id, claim, self.watch)
         self._counted = True
@@ -124,13 +128,13 @@ class Call:
             price = upstream.model.price(tokens.input)
             await self.accounts.settle(claim.id, tokens, price, estimated=known is None)
 
-    def _prepare(self, upstream: Upstream) -> tuple[Route, Json, PassedReply | TranslatedReply]:
+    def _prepare(self, upstream: Upstream, choices: int) -> tuple[Route, Json, PassedReply | TranslatedReply]:
         route, fields, name = self.route, self.fields, upstream.settings.name
         streamed, options = bool(fields.get("stream")), as_object(fields.get("stream_options"))
         wants_usage = bool(options.get("include_usage"))
         reply: PassedReply | TranslatedReply
         if upstream.vendor == route.vendor:
-            reply = PassedReply(route, self.outlet, hide_usage=route is CHAT and not wants_usage)
+            reply = PassedReply(route, self.outlet, hide_usage=route is CHAT and not wants_usage, choices=choices)
         elif route is CHAT:
             route, fields, options = MESSAGES, to_messages(fields), {}
             reply = ChatReply(MESSAGES, self.outlet, name, streamed=streamed, wants_usage=wants_usage)

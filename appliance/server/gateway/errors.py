@@ -10,7 +10,7 @@ from appliance.domain.codec import from_json, to_json
 from appliance.domain.keys import OverLimit
 from appliance.domain.logs import log
 from appliance.domain.usage import Tokens
-from appliance.models.failures import ProviderError, explain, publishable, read_body, without_secrets
+from appliance.models.failures import ProviderError, explain, publishable, read_body, remedy_for, without_secrets
 from appliance.models.loose import Json, as_object, as_text
 from appliance.models.model import Failure, ModelError
 from appliance.models.settings import ModelSettings
@@ -99,12 +99,18 @@ def provider_failure(error: ModelError | ProviderError, settings: ModelSettings,
         # After the semicolon comes a remedy for the operator.
         said = without_secrets(str(error).partition("; ")[0], settings)
         return Refusal(502, "provider_error", f"The provider of {settings.name} failed: {said}.")
-    text, judged = without_secrets(error.text, settings), explain(error, settings, Tokens())
+    text, judged = error.text, explain(error, settings, Tokens())
+    # Written afresh, as a secret is not found behind the provider's choice of escapes.
+    with contextlib.suppress(ValueError):
+        text = to_json(from_json(text))
+    text = without_secrets(text, settings)
     said, implied = read_body(text)
     status = error.status or (implied if 400 <= implied < 600 else 500)
     if status in (401, 402, 403) or status < 400 or "API_KEY_INVALID" in text:
         # Providers quote part of the key, and a 401 would say that the client's own is bad.
-        log.warning("a provider refused the gateway", cause=publishable(str(judged), settings))
+        # They may quote the prompt too, so their words stay out of the log.
+        cause = f"HTTP {status}: {remedy_for(status, text, settings)}"
+        log.warning("a provider refused the gateway", cause=publishable(cause, settings))
         refused = f"The provider of {settings.name} refused the appliance (HTTP {status}). The server's log says why."
         return Refusal(502, "provider_error", refused, final=True)
     if settings.vendor != vendor and status == 529:

@@ -10,19 +10,20 @@ from appliance.server.gateway.routes import Route
 
 
 class PassedReply:
-    def __init__(self, route: Route, outlet: Outlet, *, hide_usage: bool = False) -> None:
+    def __init__(self, route: Route, outlet: Outlet, *, hide_usage: bool = False, choices: int = 1) -> None:
         self.reader = route.reader(ignore)
         self.wait_for_room = outlet.wait_for_room
         self._outlet = outlet
         # A chunk with no choices breaks a Chat Completions client that did not ask for it.
         self._hide_usage = hide_usage
+        self._choices = choices
 
     def event(self, event: bytes) -> None:
-        if self.reader.ended:
+        # A client that hung up at the stop reason would otherwise leave before the usage, which follows it.
+        if self.reader.ended or (self.reader.stop_reason and self._choices == 1):
             self._outlet.hold()
-        elif self._hide_usage and self.reader.stop_reason and _is_only_usage(event):
-            return
-        self._outlet.stream(event)
+        if not (self._hide_usage and self.reader.stop_reason and _is_only_usage(event)):
+            self._outlet.stream(event)
 
     def document(self, document: bytes) -> None:
         self._outlet.answer(document)

@@ -1,5 +1,6 @@
 """A Messages reply as a Chat Completions reply."""
 
+from appliance.domain.messages import ToolCall
 from appliance.domain.usage import Tokens
 from appliance.models.loose import Json, as_objects
 from appliance.models.wire import arguments_text
@@ -18,10 +19,20 @@ class ChatReply(TranslatedReply):
     def _thought(self, text: str) -> bytes:
         return self._chunk({"reasoning_content": text})
 
+    def _call(self, id: str, name: str) -> bytes:
+        return self._fragment(id=id, type="function", function={"name": name, "arguments": ""})
+
+    def _arguments(self, text: str) -> bytes:
+        return self._fragment(function={"arguments": text})
+
+    def _whole_arguments(self, call: ToolCall) -> str:
+        return arguments_text(call.arguments)
+
+    def _fragment(self, **fields: object) -> bytes:
+        return self._chunk({"tool_calls": [{"index": len(self._ids) - 1, **fields}]})
+
     def _closing(self, calls: Calls, tokens: Tokens) -> bytes:
-        chunks = [self._chunk({"tool_calls": [{"index": at} | call]}) for at, call in enumerate(_calls(calls))]
-        if extras := self._extras():
-            chunks.append(self._chunk(extras))
+        chunks = [self._chunk(extras)] if (extras := self._extras()) else []
         chunks.append(self._chunk({}, self._finish_reason(calls)))
         if self._wants_usage:
             chunks.append(event(self._envelope("chat.completion.chunk", []) | _usage(tokens), named=False))

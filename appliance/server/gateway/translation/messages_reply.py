@@ -1,6 +1,7 @@
 """A Chat Completions reply as a Messages reply."""
 
 from appliance.domain.codec import to_json
+from appliance.domain.messages import ToolCall
 from appliance.domain.usage import Tokens
 from appliance.models.history import wire_arguments
 from appliance.models.loose import Json
@@ -26,12 +27,17 @@ class MessagesReply(TranslatedReply):
         start = b"" if self._open == "thinking" else self._start(_thinking_block(""))
         return start + self._delta("thinking_delta", thinking=text)
 
+    def _call(self, id: str, name: str) -> bytes:
+        return self._start({"type": "tool_use", "id": id, "name": name, "input": {}})
+
+    def _arguments(self, text: str) -> bytes:
+        return self._delta("input_json_delta", partial_json=text)
+
+    def _whole_arguments(self, call: ToolCall) -> str:
+        return to_json(wire_arguments(call))
+
     def _closing(self, calls: Calls, tokens: Tokens) -> bytes:
-        events = b""
-        for use in _uses(calls):
-            events += self._start(use | {"input": {}})
-            events += self._delta("input_json_delta", partial_json=to_json(use["input"]))
-        events += self._stop() + _event("message_delta", delta=self._ending(calls), usage=_usage(tokens))
+        events = self._stop() + _event("message_delta", delta=self._ending(calls), usage=_usage(tokens))
         return events + _event("message_stop")
 
     def _whole(self, text: str, thought: str, calls: Calls, tokens: Tokens) -> Json:
