@@ -14,7 +14,7 @@ def test_a_pipe_gets_only_the_final_answer(shell):
     done = shell.run("run", "--config", "quick.toml", input="From\nstdin.")
     assert (done.returncode, done.stdout) == (0, "Right \\x1b[2J.\n")
     assert re.search(r"Let me see.\n→ missing {}\n← missing \(failed\).*\nAn attempt at fake failed", done.stderr)
-    assert shell.provider.bodies[0]["messages"][-1]["content"].endswith("\nFrom\nstdin.")
+    assert shell.provider.bodies[0]["messages"][-1]["content"] == "From\nstdin."
 
 
 def test_a_terminal_is_asked_every_kind_of_wait_and_obeys_no_escapes(shell):
