@@ -14,7 +14,8 @@ from appliance.cli.runtime import configured_worker
 from appliance.control.plane import ControlPlane
 from appliance.domain.budgets import Budget
 from appliance.domain.codec import to_json
-from appliance.domain.errors import ConfigurationError, Conflict, InvalidRequest
+from appliance.domain.errors import ApplianceError, ConfigurationError, Conflict, InvalidRequest
+from appliance.domain.logs import log
 from appliance.domain.messages import Message
 from appliance.domain.requests import OPERATOR, Identity
 from appliance.domain.runs import ENDED
@@ -36,7 +37,9 @@ def offers_demo(config: Configuration) -> bool:
     """Never in production, where a worker that has no script could claim the run."""
     settings = config.settings
     can_play = settings.workers.concurrency > 0 and settings.tools.builtin and not config.is_production
-    return can_play and not config.model_name and not demo.AGENTS.keys() & settings.agents.keys()
+    # A role's own model would take over the script's tasks, and might cost money.
+    clashes = demo.AGENTS.keys() & settings.agents.keys() or any(role.model for role in settings.roles.values())
+    return can_play and not config.model_name and not clashes
 
 
 def with_demo_cast(config: Configuration) -> Configuration:
@@ -125,7 +128,8 @@ class Execution:
         # Its session and its run have the same id, by which a restart finds it.
         id = _DEMO_PREFIX + secrets.token_hex(4)
         request = demo.prepare(Path(tempfile.mkdtemp(prefix="lingxi-demo-"), "split-the-bill"))
-        await self._control.enqueue(identity, **attrs.asdict(request, recurse=False) | {"id": id, "session_id": id})
+        request = attrs.evolve(request, id=id, session_id=id)
+        await self._control.enqueue(identity, **attrs.asdict(request, recurse=False))
         self._nursery.start_soon(self._play, identity, id)
         return id
 
@@ -134,6 +138,12 @@ class Execution:
         self._worker = await self._nursery.start(execute_runs, self._control, config, models)
 
     async def _play(self, identity: Identity, id: str) -> None:
+        try:
+            await self._serve_until_ended(identity, id)
+        except* ApplianceError as stopped:
+            log.warning("the demo stopped", cause=str(stopped.exceptions[0]))
+
+    async def _serve_until_ended(self, identity: Identity, id: str) -> None:
         """With a worker for this session alone, so that real requests go on waiting for a real model."""
         settings = self._config.settings
         models = dict.fromkeys([*settings.models, DEFAULT_MODEL, FALLBACK_MODEL, demo.MODEL_NAME], demo.DemoModel())

@@ -1,4 +1,4 @@
-"""One server and one Chromium for all of these tests. Each test has a browser profile of its own."""
+"""One server and one Chromium for all of these tests."""
 
 from urllib.parse import quote, urlencode
 
@@ -12,9 +12,13 @@ expect.set_options(timeout=30_000)
 
 # Not for the session: while Playwright is open, its event loop counts as running in this thread.
 @pytest.fixture(scope="package")
-def browser(require_program):
+def profile(require_program):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require_program("chromium"))
+        browser = playwright.chromium.launch(executable_path=require_program("chromium"), args=["--disable-gpu"])
+        profile = browser.new_context(viewport={"width": 1360, "height": 860}, reduced_motion="reduce")
+        # It keeps the window open, which costs more to make than most tests do.
+        profile.new_page()
+        yield profile
 
 
 @pytest.fixture(scope="package")
@@ -32,12 +36,22 @@ def site(shared_site):
 
 
 @pytest.fixture
-def context(browser):
-    with browser.new_context(viewport={"width": 1360, "height": 860}, reduced_motion="reduce") as context:
-        faults = []
-        context.on("weberror", lambda error: faults.append(error.error.stack))
-        context.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield context
+def context(profile):
+    """The browser, signed out. An exception or a breach of the page's policy fails the test."""
+    faults = []
+    listeners = {
+        "weberror": lambda error: faults.append(error.error.stack),
+        "console": lambda line: "Content Security Policy" in line.text and faults.append(line.text),
+    }
+    for event, listener in listeners.items():
+        profile.on(event, listener)
+    yield profile
+    for event, listener in listeners.items():
+        profile.remove_listener(event, listener)
+    for page in profile.pages[1:]:
+        if page.url.startswith("http"):
+            page.evaluate("localStorage.clear()")
+        page.close()
     assert faults == []
 
 

@@ -52,11 +52,11 @@ def streaming_site(request, site, tmp_path):
         yield hardened, request.param
 
 
-def test_a_server_killed_mid_stream_loses_nothing(streaming_site, visit, context):
+def test_a_server_killed_mid_stream_loses_nothing(streaming_site, visit):
     site, transport = streaming_site
     streams = []
-    context.on("request", lambda request: "/events" in request.url and streams.append(request))
     page = visit(site)
+    page.on("request", lambda request: "/events" in request.url and streams.append(request))
     send(page, site.script("Tell a story.", [openai_chunk(content="Once upon"), threading.Event()]))
     expect(conversation(page)).to_contain_text("Once upon")
     site.kill()

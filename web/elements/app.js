@@ -98,7 +98,7 @@ class AppElement extends Component {
         /** @type {HTMLElement | null} */ (this.querySelector("[type=search]"))?.focus();
       },
       n: () => route.go({}),
-      m: () => this.querySelector("textarea")?.focus(),
+      c: () => this.querySelector("textarea")?.focus(),
       ...Object.fromEntries(PAGES.map(({ name, key: letter }) => [letter, () => route.go({ page: name })])),
     };
     if (event.key === "Escape") this.set({ menuOpen: false });

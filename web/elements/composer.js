@@ -238,6 +238,8 @@ class ComposerElement extends Component {
     const text = this.#box.value;
     const { question } = session;
     if (!text.trim()) return;
+    // A button that was pressed is about to be disabled, and would take the focus with it.
+    this.#box.focus();
     this.files = question ? files : [];
     this.#type("");
     const id = text === this.#unsure.text ? this.#unsure.id : newId();

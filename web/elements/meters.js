@@ -29,7 +29,7 @@ function context({ state }) {
   const reply = recent.findLast((message) => message.tokens);
   if (!reply?.tokens) return null;
   const [used, size] = [reply.tokens.input + reply.tokens.output, reply.context_window];
-  if (!size) return meter(null, `Context ${count(used)}`, "Tokens in the model's context. Its size is unknown.");
+  if (!size) return meter(null, `Context ${count(used)} tokens`, "The size of this model's context is unknown.");
   return meter(used / size, `Context ${Math.ceil((100 * used) / size)}%`, `${count(used)} of ${count(size)} tokens`);
 }
 
@@ -39,7 +39,8 @@ function context({ state }) {
  */
 function spend({ state }, run) {
   const usage = state.get("usage", run.id);
-  const agent = appliance.settings?.agents.find(({ id }) => id === (run.agent_id ?? "default"));
+  const agents = appliance.settings?.agents ?? [];
+  const agent = agents.find(({ id }) => id === run.agent_id) ?? agents.find(({ id }) => id === "default");
   const waits = state.team(run).flatMap((member) => state.of("waits", member.id));
   const raises = waits.map((wait) => (wait.shortfall?.daily ? null : wait.answer?.budget));
   const limits = /** @type {Limit[]} */ (Object.keys(SPENT)).flatMap((limit) => {

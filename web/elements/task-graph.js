@@ -69,8 +69,10 @@ class TaskGraphElement extends Component {
    */
   #node({ run, x, y, width }, { scale }, near) {
     const { session, selected } = this.props;
-    const state = stateOf(session.state, run);
-    const title = run.title ?? "Leader";
+    // A reviewer completes whatever its verdict, and the verdict is what matters.
+    const review = session.state.of("reviews", run.parent ?? "").find(({ reviewer }) => reviewer === run.id);
+    const state = review?.verdict ?? stateOf(session.state, run);
+    const title = review ? "Review" : (run.title ?? "Leader");
     const point = (/** @type {string} */ pointed) => () => this.set({ pointed });
     const current = run.id === selected;
     return h(
@@ -91,7 +93,7 @@ class TaskGraphElement extends Component {
       },
       statusIcon(state),
       h("b.clip", null, scale.name === "dense" ? (run.task_id ?? title) : title),
-      scale.name === "full" && h("span.clip", null, run.role && `${sentence(run.role)} · `, sentence(state)),
+      scale.name === "full" && h("span.clip", null, sentence(state), run.role && !review && ` · ${run.role}`),
     );
   }
 }

@@ -3,7 +3,6 @@
 import functools
 from pathlib import Path
 
-import trio
 from quart_trio.wrappers import TrioResponse
 from werkzeug.exceptions import NotFound
 
@@ -22,16 +21,16 @@ _HEADERS = {"content-security-policy": _POLICY}
 
 
 async def asset(name: str) -> TrioResponse:
-    if (file := _files().get(name)) is None:
+    if (content := _files().get(name)) is None:
         raise NotFound
-    text = await trio.Path(file).read_text("utf-8")
-    if name == INDEX:
-        # All modules at once, rather than a round trip for each level of imports.
-        links = (f'<link rel="modulepreload" href="web/{path}">' for path in _files() if path.endswith(".js"))
-        text = text.replace("<!-- modules -->", "".join(links))
-    return TrioResponse(text, headers=_HEADERS, content_type=f"{_TYPES[file.suffix]}; charset=utf-8")
+    return TrioResponse(content, headers=_HEADERS, content_type=f"{_TYPES[Path(name).suffix]}; charset=utf-8")
 
 
 @functools.cache
-def _files() -> dict[str, Path]:
-    return {file.relative_to(_ROOT).as_posix(): file for file in sorted(_ROOT.rglob("*")) if file.suffix in _TYPES}
+def _files() -> dict[str, bytes]:
+    """Read together and kept, so that an upgrade under a running server cannot mix two versions."""
+    paths = (path for path in sorted(_ROOT.rglob("*")) if path.suffix in _TYPES)
+    files = {path.relative_to(_ROOT).as_posix(): path.read_bytes() for path in paths}
+    # All modules at once, rather than a round trip for each level of imports.
+    links = "".join(f'<link rel="modulepreload" href="web/{name}">' for name in files if name.endswith(".js"))
+    return files | {INDEX: files[INDEX].replace(b"<!-- modules -->", links.encode())}
