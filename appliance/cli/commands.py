@@ -65,17 +65,17 @@ def main() -> None:
 @main.command()
 @click.option("--host", metavar="HOST", help="The address to listen on. Default: 127.0.0.1.")
 @click.option("--port", metavar="PORT", type=click.IntRange(0, 65535), help="0 takes a free one. Default: 8470.")
-@click.option("--no-browser", is_flag=True, expose_value=False, help="Open no browser. None is opened as yet.")
-@click.option("--session", metavar="ID", help="Print this session's state and its events URL.")
+@click.option("--no-browser", is_flag=True, help="Do not open the web UI.")
+@click.option("--session", metavar="ID", help="Open this session, and print its events URL.")
 @_serving
-def serve(session: str | None, **flags: Any) -> None:
-    """Serve the HTTP API and execute runs.
+def serve(session: str | None, no_browser: bool, **flags: Any) -> None:
+    """Serve the web UI and the HTTP API, and execute runs.
 
     With --workers 0 it only accepts requests, and `worker` processes execute them.
     """
     from appliance.cli import serving
 
-    execute(flags, lambda config: serving.serve(config, session), logging.INFO)
+    execute(flags, lambda config: serving.serve(config, session, browser=not no_browser), logging.INFO)
 
 
 @main.command()

@@ -21,6 +21,7 @@ from appliance.domain.errors import ApplianceError, ConfigurationError
 from appliance.domain.teams import Role
 from appliance.models.settings import ModelSettings, settings_from_environment, with_environment_key
 from appliance.sandbox import SandboxSettings
+from appliance.server.gateway.offer import GatewaySettings, Offer, make_offer
 from appliance.server.settings import ServerSettings
 from appliance.storage.database import sqlite_path
 from appliance.tools.mcp import McpServer
@@ -88,6 +89,7 @@ class Settings:
     model: ModelSettings | None = None
     fallback: ModelSettings | None = None
     models: dict[str, ModelSettings] = attrs.Factory(dict)
+    gateway: GatewaySettings = attrs.Factory(GatewaySettings)
     agents: dict[str, Agent] = attrs.Factory(dict)
     roles: dict[str, Role] = attrs.Factory(dict)
     tenants: dict[str, Tenant] = attrs.Factory(dict)
@@ -207,11 +209,25 @@ class Configuration:
     def model_name(self) -> str | None:
         return _variable(self.environ, "model") or (self.settings.model.name if self.settings.model else None)
 
+    @property
+    def saved_model(self) -> Path:
+        """Where the web page keeps the model of a first run. Any other setting of a model takes its place."""
+        return self.data / "model.toml"
+
+    def with_model(self, model: ModelSettings | None) -> "Configuration":
+        return attrs.evolve(self, settings=attrs.evolve(self.settings, model=model))
+
     def models(self) -> dict[str, ModelSettings]:
         """Every model with its key, by the name that agents use. Only a process that executes runs needs them."""
+        return {DEFAULT_MODEL: settings_from_environment(self.environ, self.settings.model)} | self._further_models()
+
+    def offer(self) -> Offer:
+        """What the gateway serves. It needs no default model."""
+        return make_offer(self.models() if self.model_name else self._further_models(), self.settings.gateway.aliases)
+
+    def _further_models(self) -> dict[str, ModelSettings]:
         further = self.settings.models | ({FALLBACK_MODEL: self.settings.fallback} if self.settings.fallback else {})
-        default = {DEFAULT_MODEL: settings_from_environment(self.environ, self.settings.model)}
-        return default | {name: with_environment_key(self.environ, model) for name, model in further.items()}
+        return {name: with_environment_key(self.environ, model) for name, model in further.items()}
 
 
 def load_configuration(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Configuration:
@@ -234,7 +250,10 @@ def load_configuration(flags: Mapping[str, Any], environ: Mapping[str, str]) -> 
         if key.anchor and value:
             value = key.anchor(value, base)
         settings = attrs.evolve(settings, **{key.table: attrs.evolve(table, **{key.key: value})})
-    return Configuration(settings, file, flags, environ)
+    config = Configuration(settings, file, flags, environ)
+    if not config.model_name and os.path.exists(config.saved_model):
+        return config.with_model(_read_file(config.saved_model, environ).model)
+    return config
 
 
 def _variable(environ: Mapping[str, str], name: str) -> str | None:

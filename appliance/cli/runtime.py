@@ -1,5 +1,6 @@
 """Opening the control plane and the worker that a configuration describes."""
 
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
 import attrs
@@ -8,7 +9,7 @@ from appliance.cli.configuration import Configuration
 from appliance.control.memory_access import MemorySettings
 from appliance.control.plane import ControlPlane, open_control_plane
 from appliance.tools.loading import load_tools
-from appliance.worker import Policy, Worker, WorkshopSettings, open_worker
+from appliance.worker import Model, ModelSettings, Policy, Worker, WorkshopSettings, open_worker
 
 
 def bare_control_plane(config: Configuration) -> AbstractAsyncContextManager[ControlPlane]:
@@ -43,15 +44,27 @@ def configured_control_plane(config: Configuration) -> AbstractAsyncContextManag
 
 
 def configured_worker(
-    control: ControlPlane, config: Configuration, concurrency: int
+    control: ControlPlane,
+    config: Configuration,
+    concurrency: int,
+    models: Mapping[str, Model | ModelSettings] | None = None,
 ) -> AbstractAsyncContextManager[Worker]:
+    policy, workshop = configured_policy(config), configured_workshop(config)
+    return open_worker(
+        control, models=models or config.models(), concurrency=concurrency, policy=policy, workshop=workshop
+    )
+
+
+def configured_policy(config: Configuration) -> Policy:
+    return Policy(**attrs.asdict(config.settings.limits, recurse=False))
+
+
+def configured_workshop(config: Configuration) -> WorkshopSettings:
     settings = config.settings
-    policy = Policy(**attrs.asdict(settings.limits, recurse=False))
-    workshop = WorkshopSettings(
+    return WorkshopSettings(
         sandbox=settings.sandbox,
         workspaces=settings.workspaces,
         fetch=settings.fetch,
         mcp=settings.mcp,
         hardened=settings.server.is_hardened,
     )
-    return open_worker(control, models=config.models(), concurrency=concurrency, policy=policy, workshop=workshop)

@@ -9,11 +9,13 @@ from urllib.parse import quote
 
 import trio
 
+from appliance.cli.browser import open_page
 from appliance.cli.configuration import Configuration
 from appliance.cli.discovery import announce
 from appliance.cli.exits import Exit
 from appliance.cli.process import until_signal
-from appliance.cli.runtime import configured_control_plane, configured_worker
+from appliance.cli.runtime import configured_control_plane
+from appliance.cli.setup import Execution, execute_runs, with_demo_cast
 from appliance.control.plane import ControlPlane
 from appliance.control.protocol import EVENTS, About
 from appliance.domain.errors import ConfigurationError, NotFound
@@ -23,12 +25,13 @@ from appliance.sandbox import check_sandbox
 from appliance.server.listener import open_listener, url_of
 from appliance.server.tokens import TOKEN_VARIABLE, ensure_token, find_token, token_file
 from appliance.ui.text import visible
-from appliance.worker import Worker
 
 
-async def serve(config: Configuration, session_id: str | None) -> Exit:
+async def serve(config: Configuration, session_id: str | None, *, browser: bool) -> Exit:
     if session_id is not None:
         check_id("--session", session_id)
+    if config.settings.gateway.aliases:
+        config.offer()  # A mistake in them should not wait for the first client.
     with contextlib.ExitStack() as stack:
         # Connections queue from here on, so a client that finds the announcement is never refused.
         listener = stack.enter_context(open_listener(config.settings.server))
@@ -39,7 +42,7 @@ async def serve(config: Configuration, session_id: str | None) -> Exit:
             stack.enter_context(announce(config.data, url, config.database))
         except OSError as error:
             raise ConfigurationError(f"cannot use {config.data} as the data folder (--data): {error}") from None
-        await until_signal(lambda: _serve(config, listener, token, session_id))
+        await until_signal(lambda: _serve(config, listener, token, session_id, browser))
     return Exit.OK
 
 
@@ -49,12 +52,13 @@ async def work(config: Configuration) -> Exit:
     return Exit.OK
 
 
-async def _serve(config: Configuration, listener: socket.socket, token: str, session_id: str | None) -> None:
+async def _serve(
+    config: Configuration, listener: socket.socket, token: str, session_id: str | None, browser: bool
+) -> None:
     url = url_of(listener, config.settings.server.scheme)
-    async with configured_control_plane(config) as control, trio.open_nursery() as nursery:
-        worker: Worker | None = None
-        if config.model_name and config.settings.workers.concurrency:
-            worker = await nursery.start(_execute_runs, control, config)
+    async with configured_control_plane(with_demo_cast(config)) as control, trio.open_nursery() as nursery:
+        execution = Execution(control, config, nursery)
+        await execution.start()
         facts = _server_facts(config)
         async with trio.open_nursery() as starting:
             starting.start_soon(_add_runtime_facts, facts, control, config)
@@ -62,28 +66,25 @@ async def _serve(config: Configuration, listener: socket.socket, token: str, ses
             about = await trio.to_thread.run_sync(_load_http_stack, config)
         from appliance.server.hosting import serve_http
 
-        http = functools.partial(serve_http, problems=worker.problems if worker else None)
+        http = functools.partial(serve_http, offer=config.offer, problems=execution.problems, host=execution)
         await nursery.start(http, control, listener, config.settings.server, token, about)
         if session_id:
             facts["session"] = f"{session_id} ({await _session_status(control, session_id)})"
             facts["events"] = f"{url}{EVENTS}?session={quote(session_id, safe='')}"
         _report_ready(f"lingxi-appliance is ready at {url}", facts)
-        if about.workers and not about.model:
-            print(f"\n{NO_MODEL}\nThen start it again. Until then, requests wait in the queue.", flush=True)
+        if execution.needs_model:
+            advice = f"Then start it again, or choose a model now at {url}. Until then, requests wait in the queue."
+            print(f"\n{NO_MODEL}\n{advice}", flush=True)
+        if browser:
+            await open_page(url, token, session_id, config.environ)
 
 
 async def _work(config: Configuration) -> None:
     async with configured_control_plane(config) as control, trio.open_nursery() as nursery:
-        await nursery.start(_execute_runs, control, config)
+        await nursery.start(execute_runs, control, config)
         facts: dict[str, str] = {}
         await _add_runtime_facts(facts, control, config)
         _report_ready("The worker is ready.", facts)
-
-
-async def _execute_runs(control: ControlPlane, config: Configuration, task_status: trio.TaskStatus[Worker]) -> None:
-    async with configured_worker(control, config, config.settings.workers.concurrency) as worker:
-        task_status.started(worker)
-        await worker.serve()
 
 
 def _load_http_stack(config: Configuration) -> About:
