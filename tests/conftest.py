@@ -39,6 +39,8 @@ def isolated_home(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Path]:
             if name.startswith(_USER_SETTING_PREFIXES) or name.endswith("_API_KEY"):
                 patch.delenv(name)
         patch.setenv("HOME", str(home))
+        # Or `serve` would open tabs on a desktop.
+        patch.setenv("BROWSER", "true")
         # The other XDG folders default to places under HOME.
         (home / ".run").mkdir(mode=0o700)
         patch.setenv("XDG_RUNTIME_DIR", str(home / ".run"))

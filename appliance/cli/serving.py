@@ -66,7 +66,7 @@ async def _serve(
             about = await trio.to_thread.run_sync(_load_http_stack, config)
         from appliance.server.hosting import serve_http
 
-        http = functools.partial(serve_http, offer=config.offer, problems=execution.problems, host=execution)
+        http = functools.partial(serve_http, offer=execution.offer, problems=execution.problems, host=execution)
         await nursery.start(http, control, listener, config.settings.server, token, about)
         if session_id:
             facts["session"] = f"{session_id} ({await _session_status(control, session_id)})"

@@ -23,6 +23,7 @@ from appliance.eval import demo
 from appliance.models.model import Model, ModelError, Prompt
 from appliance.models.providers import connect
 from appliance.models.settings import ModelSettings
+from appliance.server.gateway.offer import Offer
 from appliance.server.web.host import ModelChoice
 from appliance.worker import Worker
 from appliance.worker.equipment import DEFAULT_MODEL, FALLBACK_MODEL
@@ -99,6 +100,9 @@ class Execution:
 
     async def problems(self) -> list[str]:
         return await self._worker.problems() if self._worker else []
+
+    def offer(self) -> Offer:
+        return self._config.offer()
 
     async def start(self) -> None:
         if self.model and self._config.settings.workers.concurrency:

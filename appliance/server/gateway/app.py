@@ -125,7 +125,7 @@ class Gateway:
         raise Refusal(404, "model_not_found", f"There is no model {name[:200]!r}. This key's models: {allowed}.")
 
     def _offered(self) -> Mapping[str, tuple[Upstream, ...]]:
-        if self._upstreams is None:
+        if not self._upstreams:
             try:
                 self._upstreams = upstreams.connect(self._load_offer())
             except ConfigurationError as error:
