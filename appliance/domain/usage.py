@@ -1,5 +1,7 @@
 """What model calls consume, and what that costs."""
 
+import operator
+
 import attrs
 
 
@@ -51,6 +53,10 @@ class Usage:
     # Some attempt ended without a report from its provider.
     estimated: bool = False
 
+    def changes_from(self, before: "Usage") -> dict[str, object]:
+        """As a patch."""
+        return {name: new for name, new, old in zip(_FIELDS, _values(self), _values(before), strict=True) if new != old}
+
     def after(self, tokens: Tokens, price: Price | None, *, estimated: bool, seconds: float) -> "Usage":
         used = tokens.input + tokens.output
         priced = round(self.priced_usd + price.cost(tokens), 9) if price else self.priced_usd
@@ -65,3 +71,7 @@ class Usage:
             round(self.seconds + seconds, 3),
             self.estimated or estimated,
         )
+
+
+_FIELDS = tuple(attrs.fields_dict(Usage))
+_values = operator.attrgetter(*_FIELDS)

@@ -256,6 +256,9 @@ class Committer:
                 self._outcomes.fail([write], error)
                 return None
         tx.flush()
+        if self._access is Access.WRITE:
+            # A commit needs no GIL, so this is the time for Trio to take up the previous batch.
+            self._outcomes.wake()
         commit(tx.connection, batch)
         return tx
 
@@ -267,7 +270,7 @@ class Committer:
             if then and write.error is None:
                 then(write)
             (following if then and write.tool and write.task else finished).append(write)
-        more_coming = (bool(following) and not finished) or (self._access is Access.TOOL and not self._queue.empty())
+        more_coming = (bool(following) and not finished) or not self._queue.empty()
         self._outcomes.add(finished, committed, more_coming=more_coming)
         for write in following:
             if self._access is Access.TOOL:

@@ -59,10 +59,11 @@ def settle(tx: Transaction, run: RunRow, tokens: Tokens | None, *, estimated: bo
     if root is not run:
         root.team_seconds += seconds
     runs = [run] if root is run else [run, root]
+    before = [each.usage for each in runs]
     for account in (*runs, *([_day(tx, reservation.day)] if reservation.day else ())):
         account.usage = account.usage.after(tokens, quote.price, estimated=estimated, seconds=seconds)
     tx.touch(run)
-    patch: dict[str, object] = {"usage": {each.id: each.usage for each in runs}}
+    patch: dict[str, object] = {"usage": {r.id: r.usage.changes_from(was) for r, was in zip(runs, before, strict=True)}}
     if run.activity:
         patch.update(set_activity(tx, run, "acting"))
     return patch

@@ -28,7 +28,7 @@ _WRITER_SETTINGS = (
     # What is forgotten must not stay behind in a free page.
     "secure_delete = on",
     # The same few pages change in every commit, and fewer checkpoints copy them less often.
-    *("wal_autocheckpoint = 4000", "cache_size = -16000", "temp_store = memory"),
+    *("wal_autocheckpoint = 3000", "cache_size = -16000", "temp_store = memory"),
 )
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
 _OUTAGES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
@@ -218,6 +218,8 @@ class SQLite:
     def _migrate(self) -> tuple[int, int]:
         with self.connect(Access.WRITE) as connection:
             version = schema.stored_version(connection, self.dialect)
+            # Only a new file takes it. Messages of a kilobyte or two leave a smaller page half empty.
+            connection.query("pragma page_size = 8192")
             connection.query("pragma journal_mode = wal")
             if version >= schema.VERSION:
                 return version, version

@@ -91,10 +91,13 @@ class Outcomes:
         self._waking = False
 
     def add(self, writes: Batch, committed: Transaction | None, *, more_coming: bool = False) -> None:
-        """From any thread. With `more_coming`, tools are in flight, and their watchdog calls `deliver`."""
+        """From any thread. With `more_coming`, a later outcome wakes Trio, or else the tools' watchdog delivers."""
         self._finished.append((writes, committed))
-        lazy = more_coming and len(self._finished) < _LAZY_OUTCOMES and not self._feed.is_followed
-        if not (lazy or self._waking):
+        if not (more_coming and len(self._finished) < _LAZY_OUTCOMES and not self._feed.is_followed):
+            self.wake()
+
+    def wake(self) -> None:
+        if self._finished and not self._waking:
             self._waking = True
             self._token.run_sync_soon(self.deliver)
 

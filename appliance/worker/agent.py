@@ -9,6 +9,7 @@ from appliance.domain.events import Kind
 from appliance.domain.messages import Message
 from appliance.domain.outcomes import Goal, Obligation, Outcome
 from appliance.domain.runs import Result
+from appliance.domain.usage import Tokens
 from appliance.models.model import Failure, Model, ModelError, Reply
 from appliance.storage.lease import Change
 from appliance.worker import actions, compaction, conclusion, gate, memory_prompt, workspace
@@ -114,7 +115,12 @@ class AgentLoop:
         if problem := _unusable(reply):
             reply = Reply(reply.text or "(cut off)", (), reply.tokens)
         model = answered.model.profile.name
-        details = {"model": model, "tokens": reply.tokens, "kit": run.kit.size, "duration_ms": answered.duration_ms}
+        details = {
+            "model": model,
+            "tokens": reply.tokens and _counted(reply.tokens),
+            "kit": run.kit.size,
+            "duration_ms": answered.duration_ms,
+        }
         if window := answered.model.profile.context_window:
             details["context_window"] = window
         patch = conversation.add_reply(reply, details)
@@ -150,6 +156,12 @@ class AgentLoop:
         worst = tokens + new + (kit_tokens if kit_size != counted.kit_size else 0)
         # A provider that leaves cached tokens out of its count must not hide a full window.
         return Size(worst, max(tokens + new // BYTES_PER_TOKEN, whole // 5))
+
+
+def _counted(tokens: Tokens) -> dict[str, int]:
+    counts = {"input": tokens.input, "output": tokens.output}
+    cached = tokens.cache_read or tokens.cache_write
+    return counts | {"cache_read": tokens.cache_read, "cache_write": tokens.cache_write} if cached else counts
 
 
 def _describe(obligations: Sequence[Obligation]) -> str:
