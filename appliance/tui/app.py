@@ -112,11 +112,11 @@ class Tui(App[None], inherit_bindings=False):
         self.run_worker(run())
 
     def give_back(self, text: str) -> None:
-        if not self.composer.text:
-            self.composer.put(visible(text))
+        if text:
+            self.composer.put("\n".join(filter(None, (self.composer.text, visible(text)))))
 
     def copy(self, text: str) -> None:
-        self.copy_to_clipboard(text)
+        self.copy_to_clipboard(visible(text))
         self.notify("Copied, if the terminal allows that.")
 
     def notify(self, message: str, *, severity: SeverityLevel = "information", **options: Any) -> None:
@@ -281,6 +281,7 @@ class Tui(App[None], inherit_bindings=False):
         if command := _COMMAND.fullmatch(typed.rstrip()):
             self.attempt(self._run_command(command[1], command[2] or ""), typed if command[2] else "")
         elif question and not queue:
+            self.card.note_answered(question)
             self.attempt(self._answer(question, parse_reply(question, typed)), typed)
         else:
             self.attempt(self.desk.send(typed.strip(), queue=queue), typed)
@@ -324,9 +325,9 @@ class Tui(App[None], inherit_bindings=False):
     async def on_event(self, event: events.Event) -> None:
         """A key that moves the focus acts here, before the next one is routed: over SSH, keys come in bursts."""
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded and len(self.screen_stack) == 1:
-            if isinstance(event, events.Key) and self.card.handles(event.key):
+            key, is_text = (event.key, event.is_printable) if isinstance(event, events.Key) else ("", True)
+            if self.card.handles(key, is_text=is_text):
                 return self._draw_hints()
-            is_text = isinstance(event, events.Paste) or event.is_printable
             if is_text and self.focused in (self.transcript, self.team, None):
                 self._main.set_focus(self.composer)
         if isinstance(event, events.Paste):

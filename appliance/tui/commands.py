@@ -96,12 +96,14 @@ async def _sessions(tui: "Tui", words: str) -> None:
 
 @_command("agent", "Choose the agent for the next requests")
 async def _agent(tui: "Tui", name: str) -> None:
-    names = await tui.desk.on_trio(tui.desk.client.list_agents())
+    names = tui.desk.agents
     if name and name not in names:
         raise InvalidRequest(f"there is no agent {name!r}, only: {', '.join(names) or 'the default one'}")
     rows = [option(each, (each, PLAIN)) for each in names]
     if name := name or await _pick(tui, "Agent", rows, "The configuration names no agents."):
-        tui.desk.chosen["agent_id"] = name
+        # A permission that was chosen for another agent would override this one's own.
+        tui.desk.chosen |= {"agent_id": name, "permission": None}
+        tui.notify(f"The agent is {name} from the next request on, with its own permission: {tui.desk.permission}.")
 
 
 @_command("permission", "Choose what tools may do unasked: read, ask or auto")
@@ -170,7 +172,8 @@ async def _artifacts(tui: "Tui", _: str) -> None:
     target = Path(os.path.abspath(os.path.expanduser(typed)))
 
     async def save(path: Path) -> None:
-        async with AsyncClient(tui.desk.client.address.url, tui.desk.client.address.token) as client:
+        address = tui.desk.client.address
+        async with AsyncClient(address.url, address.token, tls=tui.desk.tls) as client:
             await client.save_artifact(id, path)
 
     try:
@@ -209,10 +212,13 @@ async def _unqueue(tui: "Tui", _: str) -> None:
 @_command("retry", "Go on with a failed run, or the failed task in view")
 async def _retry(tui: "Tui", _: str) -> None:
     view = _view(tui)
-    candidates = [tui.desk.task] if tui.desk.task else outline.roots(view)
+    rewound = outline.rewound_runs(view)
+    candidates = [id for id in ([tui.desk.task] if tui.desk.task else outline.roots(view)) if id not in rewound]
     if not (failed := [id for id in candidates if view.state["runs"][id]["status"] == Status.FAILED]):
         raise InvalidRequest("nothing here has failed")
-    await tui.desk.on_trio(tui.desk.client.retry_run(failed[-1]))
+    rows = [option(id, (outline.request_of(view, id), PLAIN)) for id in reversed(failed)]
+    if id := failed[-1] if failed[-1] == candidates[-1] else await _pick(tui, "Retry an earlier request", rows):
+        await tui.desk.on_trio(tui.desk.client.retry_run(id))
 
 
 @_command("check", "Set a command that must succeed after each request")
@@ -232,7 +238,8 @@ async def _rename(tui: "Tui", title: str) -> None:
 
 @_command("copy", "Copy the latest reply")
 async def _copy(tui: "Tui", _: str) -> None:
-    if not (text := outline.latest_reply(_view(tui), tui.desk.task).get("text")):
+    texts = (reply.get("text") or "" for reply in outline.replies(_view(tui), tui.desk.task))
+    if not (text := next(filter(str.strip, texts), "")):
         raise InvalidRequest("there is no reply to copy")
     tui.copy(text)
 

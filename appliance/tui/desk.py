@@ -1,10 +1,12 @@
 """What the person has open and has chosen, and the operations that act on it."""
 
 import asyncio
+import ssl
 from typing import Any
 
 import attrs
 
+from appliance.domain.agents import DEFAULT_AGENT
 from appliance.domain.errors import Conflict
 from appliance.domain.outcomes import Obligation
 from appliance.domain.requests import Permission
@@ -13,6 +15,14 @@ from appliance.tui.loops import OnTrio
 from appliance.tui.outline import roots
 from appliance.ui import LiveClient, SessionView
 from appliance.ui.reducer import Record
+
+
+@attrs.frozen
+class UsualPermission:
+    """What an agent's request gets that asks for none."""
+
+    in_home: Permission
+    in_folder: Permission
 
 
 @attrs.define
@@ -25,6 +35,10 @@ class Desk:
     model: str | None = None
     # None until a new session's first request, so that looking around leaves no empty session behind.
     view: SessionView | None = None
+    # For the connections that the live client does not make.
+    tls: ssl.SSLContext | None = None
+    # Those that a person can choose.
+    agents: dict[str, UsualPermission] = attrs.Factory(dict)
     # The task whose conversation is shown.
     task: str | None = None
     # Fields for the requests to come.
@@ -45,11 +59,15 @@ class Desk:
     def terms(self) -> dict[str, Any]:
         """A session goes on with the agent and permission of its latest request, unless others are chosen."""
         latest = self.latest_run
-        return {name: latest.get(name) for name in ("agent_id", "permission")} | self.chosen
+        agent = latest.get("agent_id") if latest.get("agent_id") in self.agents else None
+        return {"agent_id": agent, "permission": latest.get("permission")} | self.chosen
 
     @property
     def permission(self) -> str:
-        return str(self.terms["permission"] or (Permission.ASK if self.folder else Permission.AUTO))
+        terms = self.terms
+        agent = self.agents.get(terms["agent_id"] or DEFAULT_AGENT)
+        usual = agent and (agent.in_folder if self.folder else agent.in_home)
+        return str(terms["permission"] or usual or "")
 
     @property
     def addressee(self) -> str | None:

@@ -1,6 +1,7 @@
 """The order in which a view's records are read as a conversation, and the figures of its status line."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from appliance.ui import SessionView
@@ -70,10 +71,11 @@ def conversation(view: SessionView, task: str | None) -> list[Item]:
     return items
 
 
-def latest_reply(view: SessionView, task: str | None) -> Record:
+def replies(view: SessionView, task: str | None) -> Iterator[Record]:
+    """The latest first."""
     runs = {task} if task else set(roots(view))
-    replies = (each for each in reversed(view.state["messages"].values()) if each["role"] == "assistant")
-    return next((reply for reply in replies if reply["run_id"] in runs), {})
+    messages = reversed(view.state["messages"].values())
+    return (each for each in messages if each["role"] == "assistant" and each["run_id"] in runs)
 
 
 def _interleave(view: SessionView, run: str, messages: list[str], steps: list[tuple[int, Item]]) -> list[Item]:

@@ -54,6 +54,8 @@ class Pane(ScrollView, can_focus=True):
     ]
     # Whether it stays at its end as it grows, until the person scrolls away.
     FOLLOWS = False
+    # Whether a click chooses only the entry that already has the cursor.
+    CLICK_POINTS_FIRST = False
 
     @attrs.define(slots=False, eq=False)
     class Chosen(Message):
@@ -120,10 +122,13 @@ class Pane(ScrollView, can_focus=True):
             self.post_message(self.Chosen(self, self.cursor))
 
     def on_click(self, event: events.Click) -> None:
+        if event.button != 1 or event.chain > 1:
+            return
         if (at := event.get_content_offset(self)) and (key := self._key_at(self.scroll_offset.y + at.y)) is not None:
-            self.cursor = key
+            pointed, self.cursor = self.cursor, key
             self.refresh()
-            self.action_choose()
+            if pointed == key or not self.CLICK_POINTS_FIRST:
+                self.action_choose()
 
     def on_resize(self) -> None:
         self.show(self._entries)

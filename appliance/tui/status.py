@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from appliance.domain.sessions import title_from
 from appliance.tui.desk import Desk
-from appliance.tui.outline import latest_reply, roots
+from appliance.tui.outline import replies, roots
 from appliance.tui.paint import ACCENT, BOLD, CAUTION, DIM, GOOD, PLAIN, Part, row
 from appliance.ui import ConnectionStatus, SessionView
 from appliance.ui.team import task_name
@@ -54,7 +54,7 @@ def place_of(folder: str | None) -> str:
 def status_line(desk: Desk, waiting_elsewhere: int, width: int) -> tuple[list[Part], list[Part]]:
     view, status = desk.view, desk.client.connection.status
     leader = view.session.get("leader", "idle") if view else "idle"
-    reply = latest_reply(view, desk.task) if view else {}
+    reply = next(replies(view, desk.task), {}) if view else {}
     agent = desk.terms["agent_id"]
     connected = status is ConnectionStatus.CONNECTED
     # Each with its rank: the highest goes first when there is no room.

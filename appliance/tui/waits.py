@@ -63,6 +63,14 @@ def choices_for(wait: Wait) -> list[Choice]:
             return [Choice("y", f"Raise {raised.replace('=', ' to ')}", raised), other, stop]
 
 
+class _Options(Pane):
+    # A card may appear, or change, under a click that was meant for something else.
+    CLICK_POINTS_FIRST = True
+
+    def on_blur(self) -> None:
+        self.cursor = None
+
+
 class WaitCard(Vertical):
     @attrs.define(slots=False, eq=False)
     class Answered(Message):
@@ -76,7 +84,7 @@ class WaitCard(Vertical):
     def __init__(self) -> None:
         super().__init__(id="wait")
         self.wait: Wait | None = None
-        self._preview, self._options, self._words = Pane(id="preview"), Pane(id="options"), Input(compact=True)
+        self._preview, self._options, self._words = Pane(id="preview"), _Options(id="options"), Input(compact=True)
         self._preview.can_focus = False
         self._typing_for: Choice | None = None
         self._answered_here = False
@@ -111,6 +119,10 @@ class WaitCard(Vertical):
         self._preview.styles.max_height = max(min(left, max(height // 2, 14)), 2)
         self._options.styles.margin = (int(height > 24), 0, 0, 0)
 
+    def note_answered(self, wait: Wait) -> None:
+        """The person answered it here, so the next one is no surprise."""
+        self._answered_here |= self.wait is not None and self.wait.id == wait.id
+
     def take_keyboard(self) -> None:
         self.screen.set_focus(self._options)
 
@@ -123,7 +135,7 @@ class WaitCard(Vertical):
             return "enter answers · esc goes back"
         return f"{more and f'{more} pgdn · '}a key, or ↑↓ and enter · esc leaves it"
 
-    def handles(self, key: str) -> bool:
+    def handles(self, key: str, *, is_text: bool) -> bool:
         """Act on a key, if it is the card's."""
         if self.wait is None or not self.has_focus_within:
             return False
@@ -135,7 +147,7 @@ class WaitCard(Vertical):
             self._preview.action_page(-1 if key == "pageup" else 1)
         elif key in keyed:
             self._choose(keyed[key])
-        elif len(key) == 1 and not self._typing_for:
+        elif is_text and not self._typing_for:
             # Someone is writing, and their next letter may be a y.
             self._leave()
             return False
@@ -158,7 +170,7 @@ class WaitCard(Vertical):
         if time.monotonic() < self._answerable_at:
             self.notify("That wait was closed elsewhere, and this is another. Look again.", severity="warning")
         elif choice.asks:
-            self._typing_for, self._options.cursor = choice, choice
+            self._typing_for = choice
             self._words.placeholder, self._words.display = choice.asks, True
             self.screen.set_focus(self._words)
         else:
@@ -171,7 +183,7 @@ class WaitCard(Vertical):
         except InvalidRequest as error:
             self.notify(str(error), severity="error")
             return
-        self._answered_here = True
+        self.note_answered(self.wait)
         self.post_message(self.Answered(self.wait, fields))
         self._stop_typing()
         self._leave()

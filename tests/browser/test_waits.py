@@ -2,7 +2,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.browser.person import button, conversation, send, sessions
+from tests.browser.person import box, button, conversation, send, sessions
 from tests.browser.site import says
 from tests.models.fake_provider import Response
 
@@ -36,6 +36,40 @@ def test_text_typed_while_a_question_is_open_answers_it(site, visit):
     send(page, "Teal")
     expect(conversation(page)).to_contain_text("Heard: Teal")
     expect(conversation(page).locator(".states")).to_have_count(1)
+
+
+def test_text_begun_before_a_question_does_not_answer_it(site, visit):
+    site.run("Hello.", session_id="s")
+    page = visit(site, session="s")
+    box(page).fill("A follow-up.")
+    run = site.run(site.script("Pick.", says("", ("ask", {"question": "Which?", "choices": ["Red"]}))), session_id="s")
+    expect(button(page, "Red")).to_be_visible()
+    box(page).press("Enter")
+    expect(conversation(page)).to_contain_text("A follow-up.")
+    assert site.call("GET", f"/waits/{run['waits'][0]['id']}")["status"] == "open"
+
+
+def test_a_carriage_return_in_a_command_is_shown_and_starts_no_line(site, visit):
+    site.run(site.script("Echo.", says("", ("shell", {"command": "echo ok\r# ; echo more"}))), permission="ask")
+    page = visit(site, page="inbox")
+    expect(page.locator("lx-wait .preview")).to_contain_text("echo ok␍# ; echo more")
+
+
+def test_a_click_just_after_a_card_went_does_not_approve_the_next(site, visit):
+    first, second = (site.run(site.script("Refund.", says("", REFUND))) for _ in range(2))
+    page = visit(site, page="inbox")
+    expect(page.locator("lx-wait")).to_have_count(2)
+    expect(page.get_by_label("Remember").first).to_contain_text("For this session (every call of refund)")
+    page.evaluate("""() => new MutationObserver((_, observer) => {
+        const left = document.querySelectorAll("lx-wait [value=approve]");
+        if (left.length !== 1) return;
+        observer.disconnect();
+        left[0].click();
+    }).observe(document.body, { childList: true, subtree: true })""")
+    site.call("POST", f"/waits/{first['waits'][0]['id']}", decision="deny")
+    expect(page.locator("lx-wait")).to_have_count(1)
+    expect(button(page, "Approve")).to_be_enabled()
+    assert site.call("GET", f"/waits/{second['waits'][0]['id']}")["status"] == "open"
 
 
 def test_the_inbox_answers_every_kind_of_wait(site, visit):

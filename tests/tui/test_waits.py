@@ -48,6 +48,39 @@ def test_a_wait_answered_elsewhere_gives_the_keyboard_back_before_the_next_one_s
     sit(site, act, run["session_id"])
 
 
+def test_a_command_or_a_paste_on_the_card_goes_to_the_composer(site):
+    run = site.run(site.script("Refund one.", says("", refund("A-1"))))
+
+    async def act(seat):
+        await seat.sees("Allow `refund`?")
+        seat.press("ctrl+r")
+        seat.tui.post_message(events.Key("slash", "/"))
+        seat.press(*"stop")
+        await seat.until(lambda: seat.tui.composer.text == "/stop")
+        seat.press("ctrl+r")
+        seat.tui.post_message(events.Paste(" it"))
+        await seat.until(lambda: seat.tui.composer.text == "/stop it")
+        assert (await seat.call("GET", f"/waits/{run['waits'][0]['id']}"))["status"] == "open"
+
+    sit(site, act, run["session_id"])
+
+
+def test_only_a_separate_left_click_on_the_option_pointed_at_answers(site):
+    run = site.run(site.script("Refund one.", says("", refund("A-1"))))
+
+    async def act(seat):
+        await seat.sees("amount: 5", "Allow once", "Deny")
+        await seat.pilot.pause()
+        for stray in ({"times": 2}, {"button": 2}, {"button": 3}):
+            await seat.pilot.click("#options", (5, 0), **stray)
+        await seat.sees("▌y  Allow once")
+        assert (await seat.call("GET", f"/waits/{run['waits'][0]['id']}"))["status"] == "open"
+        await seat.pilot.click("#options", (5, 0))
+        await seat.sees("Heard: Refunded 5 for A-1.")
+
+    sit(site, act, run["session_id"])
+
+
 def test_each_kind_of_wait_rings_and_is_answered(site):
     request = site.script(
         "Close the month.",

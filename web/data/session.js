@@ -68,14 +68,22 @@ export class Session extends Source {
     return this.state.of("runs", "", 100).filter((run) => this.state.of("runs", run.id, 1).length);
   }
 
-  /** @returns {Wait[]} */
-  openWaits() {
-    return this.state.all("waits").filter((wait) => wait.status === "open");
+  /**
+   * @param {string} [task] only those of its team
+   * @returns {Wait[]}
+   */
+  openWaits(task) {
+    const own = this.state.get("runs", task);
+    const team = own && new Set(this.state.team(own).map((run) => run.id));
+    return this.state.all("waits").filter((wait) => wait.status === "open" && (team?.has(wait.run_id) ?? true));
   }
 
-  /** The one that text in the composer answers. */
-  get question() {
-    return this.openWaits().find((wait) => wait.kind === "input");
+  /**
+   * The one that text begun now in the composer answers.
+   * @param {string} [task] the one in view
+   */
+  question(task) {
+    return this.openWaits(task).find((wait) => wait.kind === "input");
   }
 
   /** The runs that rewinds have taken out of the conversation. An undone rewind's stretch is no longer skipped. */

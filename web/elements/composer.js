@@ -9,6 +9,7 @@ import { attempt, causeOf, openDialog, toast } from "../lib/overlays.js";
 import { FolderPicker } from "./folder-picker.js";
 import { meters } from "./meters.js";
 
+/** @import { Wait } from "../data/records.js" */
 /** @import { Session } from "../data/session.js" */
 
 const MODES = { read: "Read only", ask: "Ask first", auto: "Auto" };
@@ -16,7 +17,7 @@ const MOST_ATTACHED = 32 * 1024 * 1024;
 
 /**
  * `place` names where a half-typed message is kept.
- * @extends {Component<{ session: Session, place: string }>}
+ * @extends {Component<{ session: Session, task?: string, place: string }>}
  */
 class ComposerElement extends Component {
   /** @type {File[]} */
@@ -30,11 +31,20 @@ class ComposerElement extends Component {
   folder;
   /** Requests go out in the order in which they were typed. */
   #sending = Promise.resolve();
-  /** A request that may or may not have arrived. Sending it again uses the same id, so it runs once. */
-  #unsure = { text: "", id: "" };
+  /**
+   * A request that may or may not have arrived. It is sent again as it was, so it runs once.
+   * @type {{ text: string, id: string, when: string } | null}
+   */
+  #unsure = null;
+  /**
+   * The question that was open when the person began to type, and that Enter therefore answers.
+   * @type {Wait | undefined}
+   */
+  #answering;
 
   connected() {
     this.watch(this.props.session, appliance);
+    this.#unsure = JSON.parse(sessionStorage.getItem(`${this.#key}.unsure`) ?? "null");
     this.draw();
     this.#type(sessionStorage.getItem(this.#key) ?? "");
     if (matchMedia("(pointer: fine)").matches && !document.activeElement?.closest("lx-session-list")) this.#box.focus();
@@ -63,7 +73,8 @@ class ComposerElement extends Component {
   view() {
     const { session } = this.props;
     const active = session.record?.active_run;
-    const { question } = session;
+    if (!this.#box?.value) this.#answering = session.question(this.props.task);
+    const question = this.#answering;
     const disabled = !this.#box?.value.trim();
     const placeholder = question
       ? `Answer: ${firstLine(question.prompt).replace(/[*`]/g, "")}`
@@ -215,11 +226,13 @@ class ComposerElement extends Component {
     box.style.height = "auto";
     box.style.height = `${box.scrollHeight}px`;
     this.draw();
-    try {
-      sessionStorage.setItem(this.#key, text);
-    } catch {
-      // Too long to keep. It is still in the box.
-    }
+    keep(this.#key, text);
+  }
+
+  /** @param {{ text: string, id: string, when: string } | null} request */
+  #doubt(request) {
+    this.#unsure = request;
+    keep(`${this.#key}.unsure`, JSON.stringify(request));
   }
 
   /** @param {KeyboardEvent} event */
@@ -232,22 +245,22 @@ class ComposerElement extends Component {
     this.#submit(event.ctrlKey || event.metaKey ? "steer" : "queue");
   }
 
-  #submit(when = "queue") {
+  #submit(asked = "queue") {
     const { session } = this.props;
     const { files } = this;
     const text = this.#box.value;
-    const { question } = session;
+    const question = this.#answering;
     if (!text.trim()) return;
     // A button that was pressed is about to be disabled, and would take the focus with it.
     this.#box.focus();
     this.files = question ? files : [];
     this.#type("");
-    const id = text === this.#unsure.text ? this.#unsure.id : newId();
+    const { id, when } = text === this.#unsure?.text ? this.#unsure : { id: newId(), when: asked };
     const deliver = () =>
       question ? send(at`/waits/${question.id}`, { answer: text }) : this.#request(id, text, files, when);
     this.#sending = this.#sending.then(deliver).then(
       () => {
-        this.#unsure = { text: "", id: "" };
+        this.#doubt(null);
         session.created();
         session.dispatchEvent(new Event("sent"));
         if (!this.isConnected || question) return;
@@ -258,7 +271,7 @@ class ComposerElement extends Component {
       },
       (error) => {
         toast(causeOf(error));
-        this.#unsure = { text, id };
+        this.#doubt(error.status >= 400 && error.status < 500 ? null : { text, id, when });
         this.files = [...new Set([...files, ...this.files])];
         this.#type([text, this.#box.value].filter(Boolean).join("\n"));
       },
@@ -277,6 +290,18 @@ class ComposerElement extends Component {
     const attachments = files.length ? await Promise.all(files.map(encode)) : undefined;
     const terms = steering ? {} : { ...this.#terms, workspace: this.folder };
     return send("/runs", { id, session_id: session.id, text, attachments, on_busy, ...terms });
+  }
+}
+
+/**
+ * @param {string} key
+ * @param {string} text
+ */
+function keep(key, text) {
+  try {
+    sessionStorage.setItem(key, text);
+  } catch {
+    // Too long to survive a reload. The element still has it.
   }
 }
 

@@ -48,9 +48,7 @@ class ConversationElement extends Component {
     const { session, task } = this.props;
     const entries = this.#entries();
     const rewound = session.rewound();
-    const own = session.state.get("runs", task);
-    const team = own && new Set(session.state.team(own).map((run) => run.id));
-    const waits = session.openWaits().filter((wait) => team?.has(wait.run_id) ?? true);
+    const waits = session.openWaits(task);
     const shown = new Set(entries.map((entry) => entry.id));
     const inPlace = (/** @type {Wait} */ wait) => shown.has(wait.action_id ?? "");
     const rows = entries.map((entry) => [
@@ -141,7 +139,7 @@ class ConversationElement extends Component {
     const run = session.state.get("runs", wait.run_id);
     const origin =
       run?.parent && run.id !== task && h("a", { href: href({ session: session.id, task: run.id }) }, run.title);
-    return WaitCard({ key: wait.id, wait, origin, besideComposer: wait === session.question });
+    return WaitCard({ key: wait.id, wait, origin, besideComposer: wait === session.question(task) });
   }
 
   #settle() {

@@ -1,5 +1,5 @@
 import { at, send } from "../data/api.js";
-import { Component, define } from "../lib/component.js";
+import { Component, define, Source } from "../lib/component.js";
 import { h, submitted } from "../lib/dom.js";
 import { dayOf, timeOf } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
@@ -13,6 +13,28 @@ import { RichText } from "./rich-text.js";
 
 const TITLES = { approval: "Approval", input: "Question", reconciliation: "Outcome unknown", budget: "Budget" };
 const UNITS = { calls: "model calls", tokens: "tokens", usd: "US dollars", seconds: "seconds" };
+const NOTICING_MS = 600;
+
+/** When a card goes, another may slide under the pointer, and must not take a click that was meant for the first. */
+class Shift extends Source {
+  recent = false;
+  #timer = 0;
+
+  begin() {
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => this.#turn(false), NOTICING_MS);
+    this.#turn(true);
+  }
+
+  /** @param {boolean} recent */
+  #turn(recent) {
+    if (recent === this.recent) return;
+    this.recent = recent;
+    this.notify();
+  }
+}
+
+const shift = new Shift();
 
 /**
  * A wait, with what it takes to answer it. `besideComposer` leaves a question's free text to the composer.
@@ -20,6 +42,12 @@ const UNITS = { calls: "model calls", tokens: "tokens", usd: "US dollars", secon
  */
 class WaitElement extends Component {
   sending = false;
+
+  connected() {
+    // At once, since a click may come before the next frame.
+    shift.addEventListener("change", () => this.draw(), { signal: this.signal });
+    this.signal.addEventListener("abort", () => shift.begin());
+  }
 
   view() {
     const { wait, origin } = this.props;
@@ -57,8 +85,8 @@ class WaitElement extends Component {
   }
 
   #approval() {
-    const { grants, rememberable } = this.props.wait;
-    const what = grants.length ? ` (${grants.join(", ")})` : "";
+    const { rememberable } = this.props.wait;
+    const what = ` (${granted(this.props.wait)})`;
     const onsubmit = submitted(({ decision, reason, remember }) =>
       this.#answer({ decision, ...(decision === "deny" ? reason && { reason } : remember && { remember }) }),
     );
@@ -81,14 +109,18 @@ class WaitElement extends Component {
           h("option", { value: "workspace" }, `For this folder${what}`),
         ),
       h("button.button", { name: "decision", value: "deny" }, "Deny"),
-      h("button.button.primary", { name: "decision", value: "approve" }, "Approve"),
+      h("button.button.primary", { name: "decision", value: "approve", disabled: shift.recent }, "Approve"),
     );
   }
 
   #question() {
     const { wait, besideComposer } = this.props;
     const choice = (/** @type {string} */ answer) =>
-      h("button.button.choice", { type: "button", onclick: () => this.#answer({ answer }) }, answer);
+      h(
+        "button.button.choice",
+        { type: "button", disabled: shift.recent, onclick: () => this.#answer({ answer }) },
+        answer,
+      );
     return h(
       "form.actions.start",
       { onsubmit: submitted(({ answer }) => this.#answer({ answer })) },
@@ -116,8 +148,12 @@ class WaitElement extends Component {
       "div.actions",
       null,
       h("span.faint.grow", null, "Check before you answer: if it did not, it may be run again."),
-      h("button.button", { onclick: () => this.#answer({ happened: false }) }, "It did not happen"),
-      h("button.button", { onclick: () => this.#answer({ happened: true }) }, "It happened"),
+      h(
+        "button.button",
+        { disabled: shift.recent, onclick: () => this.#answer({ happened: false }) },
+        "It did not happen",
+      ),
+      h("button.button", { disabled: shift.recent, onclick: () => this.#answer({ happened: true }) }, "It happened"),
     );
   }
 
@@ -139,9 +175,22 @@ class WaitElement extends Component {
         UNITS[limit],
       ),
       h("button.button", { type: "button", onclick: () => attempt(send(at`/runs/${run_id}/cancel`)) }, "End the run"),
-      h("button.button.primary", null, "Raise budget"),
+      h("button.button.primary", { disabled: shift.recent }, "Raise budget"),
     );
   }
+}
+
+/**
+ * What a remembered approval would allow.
+ * @param {Wait} wait
+ */
+function granted({ tool, grants }) {
+  const describe = (/** @type {string} */ grant) => {
+    if (tool === "fetch") return `fetching from ${grant}`;
+    if (tool === "git") return `git ${grant}${grant.includes(" ") || grant === "push" ? "" : " …"}`;
+    return grant.endsWith(" $") ? `exactly ${grant.slice(0, -2)}` : `${grant} …`;
+  };
+  return grants.map(describe).join(", ") || `every call of ${tool}`;
 }
 
 /** @param {Wait} wait */

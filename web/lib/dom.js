@@ -9,8 +9,8 @@
  */
 
 const SVG = "http://www.w3.org/2000/svg";
-// Terminal escapes, and the marks that make text read in another order than it runs.
-const HIDDEN = /[^\P{Cc}\t\n\r]|[\u202a-\u202e\u2066-\u2069]/gu;
+// Terminal escapes, a return that would pass for a new line, and the marks that make text read in another order than it runs.
+const HIDDEN = /[^\P{Cc}\t\n\r]|\r(?!\n|$)|[\u202a-\u202e\u2066-\u2069]/gu;
 
 /** @type {WeakMap<Element, Map<string, Placed>>} */
 const placed = new WeakMap();

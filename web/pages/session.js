@@ -99,7 +99,7 @@ class SessionPageElement extends Component {
             "No model is set, so your own requests wait. ",
             h("a.link", { href: "#" }, "Connect a model"),
           ),
-        !setUp && Composer({ session, place: this.props.id ?? "" }),
+        !setUp && Composer({ session, task: task?.id, place: this.props.id ?? "" }),
       ),
       teamShown && [
         h("div.scrim.over-team", { onclick: close }),

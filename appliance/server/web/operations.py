@@ -15,31 +15,12 @@ from appliance.domain.budgets import DEFAULT_BUDGET, Budget
 from appliance.domain.errors import InvalidRequest, NotFound
 from appliance.domain.requests import Identity, Permission
 from appliance.server.web.host import Host, ModelChoice
+from appliance.server.web.settings import AgentTerms, PageSettings
 from appliance.storage import reports
 
 _LISTED_FOLDERS = 500
 # Rendering holds the interpreter, so more threads would only take more of it from the runs.
 _RENDERING_THREADS = 2
-
-
-@attrs.frozen
-class AgentTerms:
-    id: str
-    # What a request gets that asks for nothing.
-    permission_in_home: Permission
-    permission_in_folder: Permission
-    budget: Budget
-
-
-@attrs.frozen
-class PageSettings:
-    operator: bool
-    hardened: bool
-    model: str | None
-    needs_model: bool
-    has_demo: bool
-    workspace: str | None
-    agents: list[AgentTerms]
 
 
 @attrs.frozen
