@@ -26,6 +26,7 @@ class Exchange:
         self._send = send
         self._parts: list[bytes] = []
         self._room = 0
+        self.disconnected = False
         self._decided = trio.Event()
         self._gathered = trio.Event()
         self._uploaded = trio.Event()
@@ -53,6 +54,7 @@ class Exchange:
             if self._room < 0 or not event["more_body"]:
                 self._gathered.set()
         self._uploaded.set()
+        self.disconnected = True
         return event
 
     async def send(self, event: ASGISendEvent) -> None:

@@ -118,6 +118,10 @@ class _Tended:
                 await self._gateway.serve(scope, exchange)
             else:
                 await self._app(scope, receive, send)
+        except* Exception:
+            # Quart 0.23 raises when it has an answer for a client that has just left.
+            if not (scope["type"] == "http" and exchange.disconnected):
+                raise
         finally:
             del self._in_flight[id(scope)]
             self._one_ended.set()
