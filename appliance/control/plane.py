@@ -31,7 +31,7 @@ from appliance.control.validation import (
     parse_request,
 )
 from appliance.control.webhooks import Webhook, WebhookSender
-from appliance.domain.agents import DEFAULT_AGENT, Agent, Roster, Tenant
+from appliance.domain.agents import Agent, Roster, Tenant
 from appliance.domain.deliveries import Delivery, DeliveryState
 from appliance.domain.errors import ConfigurationError, Forbidden, InvalidRequest, NotFound
 from appliance.domain.events import Frame
@@ -195,7 +195,7 @@ class ControlPlane:
             await self._change_session(session, sessions.delete)
 
     def list_agents(self) -> list[str]:
-        return sorted({DEFAULT_AGENT, *self.setup.roster.agents})
+        return self.setup.roster.agent_names
 
     async def read_session(self, identity: Identity, session_id: str, before: int | None = None) -> Frame:
         """A snapshot of the open and recent records. Its `before` leads to the page of older ones."""

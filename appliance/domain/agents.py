@@ -90,6 +90,10 @@ class Roster:
     roles: Mapping[str, Role] = attrs.Factory(dict)
 
     @property
+    def agent_names(self) -> list[str]:
+        return sorted({DEFAULT_AGENT, *self.agents})
+
+    @property
     def role_names(self) -> list[str]:
         return list(dict.fromkeys([WORKER, RESEARCHER, REVIEWER, LEADER, *self.roles]))
 
@@ -102,7 +106,7 @@ class Roster:
     def terms(self, identity: Identity, agent_id: str | None) -> Terms:
         agent = self.agents.get(agent_id or DEFAULT_AGENT)
         if agent is None and agent_id not in (None, DEFAULT_AGENT):
-            known = ", ".join(sorted({DEFAULT_AGENT, *self.agents}))
+            known = ", ".join(self.agent_names)
             raise InvalidRequest(f"there is no agent `{agent_id}`; the agents are: {known}")
         tenant = self.tenants.get(identity.tenant_id) or self.tenants.get("*")
         return Terms(agent or _UNLIMITED_AGENT, tenant or _UNLIMITED_TENANT, identity.operator)

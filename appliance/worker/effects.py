@@ -18,8 +18,7 @@ from appliance.worker.active import ActiveRun, Stop
 from appliance.worker.detached import Detached, HostServer
 from appliance.worker.gate import Allowed
 from appliance.worker.intents import Then, commit_intent, commit_receipt, intent, with_receipt
-from appliance.worker.invocation import invoke, leavings, ms_since, report
-from appliance.worker.outputs import as_text
+from appliance.worker.invocation import invoke, leavings, ms_since, report, success
 
 _READS_AT_ONCE = 16
 _RETRY_PAUSE = 0.05
@@ -52,9 +51,7 @@ async def _transact(run: ActiveRun, allowed: Allowed, then: Then | None) -> Stop
         arguments = tool.signature.parse(action.arguments) if called else allowed.arguments
         started, called = time.monotonic(), True
         value = tool.bind(run.context.for_action(action.id, driver), arguments)()
-        is_json = not (value is None or isinstance(value, str | bytes))
-        receipt = Receipt(ActionStatus.SUCCEEDED, as_text(value), ms_since(started), (), is_json)
-        receipt, changes = with_receipt(run, allowed, receipt, then)
+        receipt, changes = with_receipt(run, allowed, success(value, started), then)
         return changes
 
     try:

@@ -9,6 +9,7 @@ from appliance.domain.actions import ActionStatus, Effect, Receipt, unknown_rece
 from appliance.domain.errors import ApplianceError, OutcomeUnknown, ToolError
 from appliance.domain.events import Event, Kind
 from appliance.domain.logs import log
+from appliance.domain.messages import StoredFile
 from appliance.storage import products
 from appliance.storage.feed import Draft
 from appliance.storage.lease import Change
@@ -29,14 +30,17 @@ async def invoke(run: ActiveRun, allowed: Allowed) -> Receipt:
             with Draft(run.lease.store.feed, run.lease.run, action.id) as draft:
                 desk.show = draft.add
                 value = await call(function)
-        output = as_text(value)
+        return success(value, started, tuple(desk.images) if desk else ())
     except Exception as error:
         problem = report(run, allowed, error)
         if allowed.conduct.effect is not Effect.READ and _leaves_doubt(error):
             return unknown_receipt(f"It raised {problem.rstrip('. ')}.")
         return Receipt(ActionStatus.FAILED, problem, ms_since(started))
+
+
+def success(value: object, started: float, images: tuple[StoredFile, ...] = ()) -> Receipt:
     is_json = not (value is None or isinstance(value, str | bytes))
-    return Receipt(ActionStatus.SUCCEEDED, output, ms_since(started), tuple(desk.images) if desk else (), is_json)
+    return Receipt(ActionStatus.SUCCEEDED, as_text(value), ms_since(started), images, is_json)
 
 
 def leavings(allowed: Allowed, turn: int) -> list[Change]:
